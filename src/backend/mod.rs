@@ -1,0 +1,61 @@
+//! Carrying out a [`Plan`](crate::model::Plan) on a device.
+//!
+//! Prefill, decode, checking a draft and serving several clients are all [`Backend::forward`],
+//! and differ only in their rows.
+
+pub mod cpu;
+pub mod opencl;
+mod pick;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use pick::Pick;
+
+/// Positions in one page of the key-value cache. A page holds them for every layer.
+pub const PAGE_POSITIONS: usize = 32;
+
+/// Consecutive tokens of one sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    pub tokens: &'a [u32],
+    /// The position of the first token. Every earlier position is in the cache already.
+    pub start: usize,
+    /// The sequence's pages in order, through the one that takes the last token. Spans may share
+    /// pages that none of them writes.
+    pub pages: &'a [u32],
+    /// How many of the last tokens need logits.
+    pub outputs: usize,
+}
+
+/// A plan, prepared on a device, with its key-value cache.
+pub trait Backend: Send {
+    /// The device, as a status line shows it.
+    fn device(&self) -> String;
+
+    /// The most tokens that one call of `forward` takes, over all its spans.
+    fn batch_rows(&self) -> usize;
+
+    /// Makes pages `0..count` usable, keeping what they hold.
+    fn reserve_pages(&mut self, count: usize) -> Result<()>;
+
+    fn copy_page(&mut self, from: u32, to: u32) -> Result<()>;
+
+    /// Runs the plan. It may return before the device is done, so the caller can work meanwhile.
+    fn forward(&mut self, spans: &[Span]) -> Result<()>;
+
+    /// Waits for the last `forward` and gives its logits: a vocabulary's worth for each output, in
+    /// order, and so nothing if no span asked for any.
+    fn logits(&mut self) -> Result<&[f32]>;
+
+    /// Waits for the last `forward` and chooses a token for each of its outputs, in order.
+    fn pick(&mut self, picks: &[Pick]) -> Result<Vec<u32>> {
+        let logits = self.logits()?;
+        let rows = logits.chunks_exact(logits.len() / picks.len());
+        picks.iter().zip(rows).map(|(pick, logits)| pick.choose(logits)).collect()
+    }
+
+    /// Runs the plan as `forward` does, and gives the time that each of its steps took.
+    fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>>;
+}

@@ -1,0 +1,1 @@
+//! Token ids in, a stream of token ids out.

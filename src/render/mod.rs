@@ -1,0 +1,1 @@
+//! Model text made fit for a terminal.
