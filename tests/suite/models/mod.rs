@@ -1,1 +1,3 @@
-//! Tests.
+//! Weight formats, model files, tokenizers and downloads.
+
+mod formats;
