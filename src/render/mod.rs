@@ -1,1 +1,5 @@
-//! Model text made fit for a terminal.
+//! Text for a terminal: made safe, and set from markdown as styled lines.
+
+mod safe;
+
+pub use safe::safe;

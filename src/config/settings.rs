@@ -1,0 +1,77 @@
+//! The sections of the settings file. Most belong to the module that they steer.
+
+use serde::Deserialize;
+
+use super::Keys;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Settings {
+    pub profile: String,
+    pub model: ModelSettings,
+    pub compute: toml::Table,
+    pub engine: toml::Table,
+    pub sampling: toml::Table,
+    pub chat: toml::Table,
+    pub tools: toml::Table,
+    pub ui: Ui,
+    pub keys: Keys,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct ModelSettings {
+    pub name: String,
+    pub aliases: std::collections::BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// What the types alone cannot rule out.
+    pub(super) fn check(&self) -> Result<(), String> {
+        if !Ui::SHARES.contains(&self.ui.reasoning_share) {
+            return Err(format!("must be from {} to {}", Ui::SHARES.start(), Ui::SHARES.end()));
+        }
+        Ok(())
+    }
+
+    /// The model that `name` stands for.
+    pub fn model_for<'a>(&'a self, name: &'a str) -> &'a str {
+        let mut aliases = self.model.aliases.iter();
+        aliases.find(|(alias, _)| alias.eq_ignore_ascii_case(name)).map_or(name, |(_, model)| model)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ui {
+    pub theme: String,
+    pub colors: Colors,
+    pub layout: Layout,
+    pub wide: u16,
+    pub reasoning: bool,
+    pub reasoning_share: u16,
+    pub mouse: bool,
+    pub save_chats: bool,
+}
+
+impl Ui {
+    pub const SHARES: std::ops::RangeInclusive<u16> = 10..=80;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Colors {
+    Auto,
+    True,
+    #[serde(rename = "256")]
+    Indexed,
+    #[serde(rename = "16")]
+    Basic,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    Auto,
+    Beside,
+    Above,
+}
