@@ -1,1 +1,3 @@
-//! Tests.
+//! Settings, rendering, saved chats and the TUI.
+
+mod config;
