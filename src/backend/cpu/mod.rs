@@ -1,1 +1,228 @@
-//! The CPU back end.
+//! The plan on the processor's own cores. `docs/cpu.md` explains the design.
+//!
+//! A row's logits depend on neither the rest of its batch nor the number of threads.
+
+mod attend;
+mod buffer;
+mod cache;
+mod input;
+mod pool;
+mod project;
+mod rotate;
+mod routes;
+mod simd;
+mod softmax;
+mod tile;
+mod unpack;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use self::buffer::Rows;
+use self::cache::{Cache, Slot};
+use self::input::Inputs;
+use self::pool::Pool;
+use self::routes::Routes;
+pub use self::simd::InstructionSet;
+use super::{Backend, PAGE_POSITIONS, Span};
+use crate::model::plan::{Plan, Step};
+use crate::quant::Matrix;
+
+/// More than any machine has cores, so surely a slip.
+const MAX_THREADS: usize = 1024;
+/// Multiplications that a batch gives each thread: about a third of a second with AVX-512, which
+/// is how long a cancelled prefill goes on.
+const BATCH_WORK: usize = 100_000_000_000;
+
+pub struct Cpu {
+    plan: Arc<Plan>,
+    set: InstructionSet,
+    pool: Pool,
+    cache: Cache,
+    rows: Vec<Row>,
+    buffers: Buffers,
+    inputs: Inputs,
+    /// For matrices of one expert.
+    direct: Routes,
+    /// What the last router chose.
+    routed: Routes,
+}
+
+/// One token of the batch.
+struct Row {
+    span: usize,
+    position: usize,
+    slot: Slot,
+    needs_logits: bool,
+}
+
+/// The plan's buffers, and this back end's own.
+#[derive(Default)]
+struct Buffers {
+    residual: Rows,
+    heads: Rows,
+    attention: Rows,
+    /// A row for each route.
+    hidden: Rows,
+    logits: Rows,
+    /// The router's outputs.
+    scores: Rows,
+    /// RoPE at each row's position.
+    turns: Rows,
+    /// Attention over parts of the context.
+    partials: Rows,
+}
+
+/// What [`Backend::device`] would say with this many threads.
+pub fn describe(threads: usize) -> Result<String> {
+    Ok(description(InstructionSet::chosen()?, thread_count(threads)?))
+}
+
+fn description(set: InstructionSet, threads: usize) -> String {
+    format!("CPU ({set}, {threads} thread{})", if threads == 1 { "" } else { "s" })
+}
+
+fn thread_count(threads: usize) -> Result<usize> {
+    ensure!(threads <= MAX_THREADS, "{threads} threads are too many; the limit is {MAX_THREADS}");
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(if threads == 0 { cores() } else { threads })
+}
+
+impl Cpu {
+    /// With 0 `threads`, there is one for each core.
+    pub fn new(plan: Arc<Plan>, threads: usize) -> Result<Self> {
+        Self::with_instructions(plan, threads, InstructionSet::chosen()?)
+    }
+
+    pub fn with_instructions(plan: Arc<Plan>, threads: usize, set: InstructionSet) -> Result<Self> {
+        Ok(Self {
+            set,
+            pool: Pool::new(thread_count(threads)?)?,
+            cache: Cache::new(plan.shape),
+            rows: Vec::new(),
+            buffers: Buffers::default(),
+            inputs: Inputs::default(),
+            direct: Routes::default(),
+            routed: Routes::default(),
+            plan,
+        })
+    }
+
+    /// Runs the plan, and calls `stepped` after each step.
+    fn run(&mut self, spans: &[Span], stepped: &mut dyn FnMut()) -> Result<()> {
+        self.begin(spans)?;
+        let plan = Arc::clone(&self.plan);
+        // Once the last layer's keys and values are cached, only logits are left to work for.
+        let last_attention = plan.steps.iter().rposition(|step| matches!(step, Step::Attend(_)));
+        for (index, step) in plan.steps.iter().enumerate() {
+            if index == last_attention.unwrap_or(plan.steps.len() - 1) {
+                self.keep_rows_that_need_logits();
+            }
+            match step {
+                _ if self.rows.is_empty() => {}
+                Step::Embed { table, scale } => self.embed(table, *scale, spans),
+                Step::Project(project) => self.project(project),
+                Step::NormHeads { layer, queries, keys } => self.norm_heads(*layer, queries, keys),
+                Step::Attend(attend) => self.attend(attend, spans),
+            }
+            stepped();
+        }
+        Ok(())
+    }
+
+    /// Checks the spans, and lays out their rows.
+    fn begin(&mut self, spans: &[Span]) -> Result<()> {
+        let shape = self.plan.shape;
+        self.rows.clear();
+        for (index, span) in spans.iter().enumerate() {
+            let end = span.start + span.tokens.len();
+            if let Some(token) = span.tokens.iter().find(|&&t| t as usize >= shape.vocabulary) {
+                anyhow::bail!("token {token} is not among the model's {}", shape.vocabulary);
+            }
+            ensure!(span.outputs <= span.tokens.len(), "a span has more outputs than tokens");
+            ensure!(end <= span.pages.len() * PAGE_POSITIONS, "a span has too few pages");
+            let reserved = |&page: &u32| (page as usize) < self.cache.pages();
+            ensure!(span.pages.iter().all(reserved), "a span has a page that is not reserved");
+            self.rows.extend((span.start..end).map(|position| Row {
+                span: index,
+                position,
+                slot: Slot {
+                    page: span.pages[position / PAGE_POSITIONS],
+                    offset: position % PAGE_POSITIONS,
+                },
+                needs_logits: position >= end - span.outputs,
+            }));
+        }
+
+        let (buffers, rows) = (&mut self.buffers, self.rows.len());
+        buffers.residual.resized(rows, shape.width);
+        buffers.heads.resized(rows, shape.query_width() + 2 * shape.kv_width());
+        buffers.logits.resized(0, shape.vocabulary);
+        buffers.turns.resized(rows, shape.head_dim);
+        for (index, row) in self.rows.iter().enumerate() {
+            let turns = self.plan.rope.turns(row.position).chain(std::iter::repeat([1.0, 0.0]));
+            let pairs = buffers.turns.row_mut(index).as_chunks_mut().0;
+            pairs.iter_mut().zip(turns).for_each(|(pair, turn)| *pair = turn);
+        }
+        self.direct.direct(rows);
+        Ok(())
+    }
+
+    fn embed(&mut self, table: &Matrix, scale: f32, spans: &[Span]) {
+        for (row, &token) in spans.iter().flat_map(|span| span.tokens).enumerate() {
+            let residual = self.buffers.residual.row_mut(row);
+            table.decode_row(0, token as usize, residual);
+            residual.iter_mut().for_each(|value| *value *= scale);
+        }
+    }
+
+    fn keep_rows_that_need_logits(&mut self) {
+        let kept: Vec<_> =
+            (0..self.rows.len()).filter(|&row| self.rows[row].needs_logits).collect();
+        self.buffers.residual.keep(&kept);
+        self.buffers.heads.keep(&kept);
+        self.rows.retain(|row| row.needs_logits);
+        self.direct.direct(kept.len());
+    }
+}
+
+impl Backend for Cpu {
+    fn device(&self) -> String {
+        description(self.set, self.pool.threads())
+    }
+
+    fn batch_rows(&self) -> usize {
+        let shape = &self.plan.shape;
+        let attention = 2 * (shape.query_width() + shape.kv_width());
+        let weights =
+            shape.layers * shape.width * (attention + 3 * shape.active_experts * shape.hidden);
+        (BATCH_WORK * self.pool.threads() / weights.max(1)).next_power_of_two().clamp(32, 512)
+    }
+
+    fn reserve_pages(&mut self, count: usize) -> Result<()> {
+        self.cache.reserve(count)
+    }
+
+    fn copy_page(&mut self, from: u32, to: u32) -> Result<()> {
+        self.cache.copy_page(from, to)
+    }
+
+    fn forward(&mut self, spans: &[Span]) -> Result<()> {
+        self.run(spans, &mut || ())
+    }
+
+    fn logits(&mut self) -> Result<&[f32]> {
+        Ok(self.buffers.logits.values())
+    }
+
+    fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>> {
+        let (mut times, mut last) = (Vec::new(), Instant::now());
+        self.run(spans, &mut || {
+            let now = Instant::now();
+            times.push(now - std::mem::replace(&mut last, now));
+        })?;
+        Ok(times)
+    }
+}

@@ -1,0 +1,145 @@
+//! AVX2, with or without the int8 dot product of AVX-VNNI.
+
+use std::arch::x86_64::*;
+
+use half::f16;
+
+use super::{Simd, intrinsics};
+
+#[derive(Clone, Copy)]
+pub struct Avx2<const VNNI: bool>(());
+
+impl<const VNNI: bool> Avx2<VNNI> {
+    pub fn detect() -> Option<Self> {
+        let found = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
+        found.then_some(Self(()))
+    }
+}
+
+/// Without VNNI, products are summed in 16 bits, which hold eight pairs only if the codes are
+/// nibbles. Wider codes are therefore taken a nibble at a time.
+#[derive(Clone, Copy)]
+pub struct Dot {
+    total: __m256i,
+    low_nibbles: __m256i,
+    high_nibbles: __m256i,
+}
+
+/// Combines eight lanes, half of them at a time.
+macro_rules! reduce {
+    ($combine:ident, $values:ident) => {{
+        let four = $combine(_mm256_castps256_ps128($values), _mm256_extractf128_ps::<1>($values));
+        let two = $combine(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32($combine(two, _mm_movehdup_ps(two)))
+    }};
+}
+
+// SAFETY: both vectors are 32 bytes of plain data.
+unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
+    const LANES: usize = 8;
+    const VECTORS: usize = 1;
+    const FAVOURS_NARROW: bool = !VNNI;
+
+    type Floats = __m256;
+    type Words = __m256i;
+    type Dot = Dot;
+
+    fn name(self) -> &'static str {
+        if VNNI { "AVX-VNNI" } else { "AVX2" }
+    }
+
+    #[inline(always)]
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn plain<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { if VNNI { with_vnni(body) } else { plain(body) } }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m256 = _mm256_set1_ps(value);
+        fn add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+        fn sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+        fn mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+        fn div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+        fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        fn max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
+        fn min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+        fn highest(values: __m256) -> f32 = reduce!(_mm_max_ps, values);
+        fn total(values: __m256) -> f32 = reduce!(_mm_add_ps, values);
+
+        fn splat_word(word: u32) -> __m256i = _mm256_set1_epi32(word.cast_signed());
+        fn and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
+        fn or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
+        fn shift_left(words: __m256i, bits: usize) -> __m256i =
+            _mm256_sll_epi32(words, _mm_cvtsi32_si128(bits as i32));
+        fn shift_right(words: __m256i, bits: usize) -> __m256i =
+            _mm256_srl_epi32(words, _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: &[u8; 16], bytes: __m256i) -> __m256i =
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(*table)), bytes);
+
+        fn convert(words: __m256i) -> __m256 = _mm256_cvtepi32_ps(words);
+        fn convert_low_halves(words: __m256i) -> __m256 = {
+            let low = _mm256_and_si256(words, _mm256_set1_epi32(0xffff));
+            let upper_lanes = _mm256_extracti128_si256::<1>(low);
+            _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), upper_lanes))
+        };
+        fn load_halves(bytes: &[u8]) -> __m256 =
+            _mm256_cvtph_ps(_mm_loadu_si128(bytes[..16].as_ptr().cast()));
+        fn store_halves(values: __m256, halves: &mut [f16]) -> () = _mm_storeu_si128(
+            halves[..8].as_mut_ptr().cast(),
+            _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values),
+        );
+        fn load_bytes(bytes: &[u8]) -> __m256i =
+            _mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes[..8].as_ptr().cast()));
+    }
+
+    #[inline(always)]
+    fn begin_dot(self, start: __m256i) -> Dot {
+        Dot { total: start, low_nibbles: self.splat_word(0), high_nibbles: self.splat_word(0) }
+    }
+
+    #[inline(always)]
+    fn dot<const NARROW: bool>(self, mut dot: Dot, codes: __m256i, inputs: __m256i) -> Dot {
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe {
+            if VNNI {
+                dot.total = _mm256_dpbusd_avx_epi32(dot.total, codes, inputs);
+                return dot;
+            }
+            let nibble = _mm256_set1_epi8(15);
+            let low = if NARROW { codes } else { self.and(codes, nibble) };
+            dot.low_nibbles = _mm256_add_epi16(dot.low_nibbles, _mm256_maddubs_epi16(low, inputs));
+            if !NARROW {
+                let high = self.and(self.shift_right(codes, 4), nibble);
+                let products = _mm256_maddubs_epi16(high, inputs);
+                dot.high_nibbles = _mm256_add_epi16(dot.high_nibbles, products);
+            }
+            dot
+        }
+    }
+
+    #[inline(always)]
+    fn end_dot<const NARROW: bool>(self, dot: Dot) -> __m256i {
+        if VNNI {
+            return dot.total;
+        }
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe {
+            let low = _mm256_madd_epi16(dot.low_nibbles, _mm256_set1_epi16(1));
+            let high = _mm256_madd_epi16(dot.high_nibbles, _mm256_set1_epi16(16));
+            _mm256_add_epi32(dot.total, if NARROW { low } else { _mm256_add_epi32(low, high) })
+        }
+    }
+}

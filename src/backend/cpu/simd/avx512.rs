@@ -1,0 +1,96 @@
+//! AVX-512 with VNNI: a vector is a whole tile's rows.
+
+use std::arch::x86_64::*;
+
+use half::f16;
+
+use super::{Simd, intrinsics};
+
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let found = is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        found.then_some(Self(()))
+    }
+}
+
+// SAFETY: both vectors are 64 bytes of plain data.
+unsafe impl Simd for Avx512 {
+    const LANES: usize = 16;
+    const VECTORS: usize = 2;
+
+    type Floats = __m512;
+    type Words = __m512i;
+    type Dot = __m512i;
+
+    fn name(self) -> &'static str {
+        "AVX-512"
+    }
+
+    #[inline(always)]
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { enabled(body) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m512 = _mm512_set1_ps(value);
+        fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
+        fn sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
+        fn mul(a: __m512, b: __m512) -> __m512 = _mm512_mul_ps(a, b);
+        fn div(a: __m512, b: __m512) -> __m512 = _mm512_div_ps(a, b);
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
+        fn max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
+        fn min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+        fn highest(values: __m512) -> f32 = _mm512_reduce_max_ps(values);
+        fn total(values: __m512) -> f32 = _mm512_reduce_add_ps(values);
+
+        fn splat_word(word: u32) -> __m512i = _mm512_set1_epi32(word.cast_signed());
+        fn and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
+        fn or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
+        fn shift_left(words: __m512i, bits: usize) -> __m512i =
+            _mm512_sll_epi32(words, _mm_cvtsi32_si128(bits as i32));
+        fn shift_right(words: __m512i, bits: usize) -> __m512i =
+            _mm512_srl_epi32(words, _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: &[u8; 16], bytes: __m512i) -> __m512i =
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(*table)), bytes);
+
+        fn convert(words: __m512i) -> __m512 = _mm512_cvtepi32_ps(words);
+        fn convert_low_halves(words: __m512i) -> __m512 =
+            _mm512_cvtph_ps(_mm512_cvtepi32_epi16(words));
+        fn load_halves(bytes: &[u8]) -> __m512 =
+            _mm512_cvtph_ps(_mm256_loadu_si256(bytes[..32].as_ptr().cast()));
+        fn store_halves(values: __m512, halves: &mut [f16]) -> () = _mm256_storeu_si256(
+            halves[..16].as_mut_ptr().cast(),
+            _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values),
+        );
+        fn load_bytes(bytes: &[u8]) -> __m512i =
+            _mm512_cvtepi8_epi32(_mm_loadu_si128(bytes[..16].as_ptr().cast()));
+    }
+
+    #[inline(always)]
+    fn begin_dot(self, start: __m512i) -> __m512i {
+        start
+    }
+
+    #[inline(always)]
+    fn dot<const NARROW: bool>(self, dot: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
+        // SAFETY: `self` proves that the instruction exists.
+        unsafe { _mm512_dpbusd_epi32(dot, codes, inputs) }
+    }
+
+    #[inline(always)]
+    fn end_dot<const NARROW: bool>(self, dot: __m512i) -> __m512i {
+        dot
+    }
+}

@@ -1,0 +1,109 @@
+//! Plain arrays, which the compiler vectorises as far as the target allows.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::Simd;
+
+const LANES: usize = 4;
+type Floats = [f32; LANES];
+type Words = [u32; LANES];
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+/// Defines methods of [`Simd`] by what each gives in one lane.
+macro_rules! lanewise {
+    (|$lane:ident| $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline]
+        fn $name(self, $($argument: $type),*) -> $result {
+            from_fn(|$lane| $body)
+        }
+    )*};
+}
+
+// SAFETY: both vectors are arrays of `LANES` 32-bit numbers.
+unsafe impl Simd for Portable {
+    const LANES: usize = LANES;
+    const VECTORS: usize = 1;
+
+    type Floats = Floats;
+    type Words = Words;
+    type Dot = Words;
+
+    fn name(self) -> &'static str {
+        "portable"
+    }
+
+    #[inline(never)]
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    lanewise! { |i|
+        fn add(a: Floats, b: Floats) -> Floats = a[i] + b[i];
+        fn sub(a: Floats, b: Floats) -> Floats = a[i] - b[i];
+        fn mul(a: Floats, b: Floats) -> Floats = a[i] * b[i];
+        fn div(a: Floats, b: Floats) -> Floats = a[i] / b[i];
+        fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats = a[i] * b[i] + c[i];
+        fn max(a: Floats, b: Floats) -> Floats = if a[i] > b[i] { a[i] } else { b[i] };
+        fn min(a: Floats, b: Floats) -> Floats = if a[i] < b[i] { a[i] } else { b[i] };
+
+        fn and(a: Words, b: Words) -> Words = a[i] & b[i];
+        fn or(a: Words, b: Words) -> Words = a[i] | b[i];
+        fn shift_left(words: Words, bits: usize) -> Words = words[i] << bits;
+        fn shift_right(words: Words, bits: usize) -> Words = words[i] >> bits;
+        fn look_up(table: &[u8; 16], bytes: Words) -> Words =
+            u32::from_le_bytes(bytes[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)]));
+
+        fn convert(words: Words) -> Floats = words[i].cast_signed() as f32;
+        fn convert_low_halves(words: Words) -> Floats = f16::from_bits(words[i] as u16).to_f32();
+        fn load_halves(bytes: &[u8]) -> Floats =
+            f16::from_le_bytes([bytes[2 * i], bytes[2 * i + 1]]).to_f32();
+        fn load_bytes(bytes: &[u8]) -> Words = i32::from(bytes[i].cast_signed()).cast_unsigned();
+    }
+
+    #[inline]
+    fn splat(self, value: f32) -> Floats {
+        [value; LANES]
+    }
+
+    #[inline]
+    fn highest(self, values: Floats) -> f32 {
+        values.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    #[inline]
+    fn total(self, values: Floats) -> f32 {
+        values.into_iter().sum()
+    }
+
+    #[inline]
+    fn splat_word(self, word: u32) -> Words {
+        [word; LANES]
+    }
+
+    #[inline]
+    fn store_halves(self, values: Floats, halves: &mut [f16]) {
+        halves[..LANES].copy_from_slice(&values.map(f16::from_f32));
+    }
+
+    #[inline]
+    fn begin_dot(self, start: Words) -> Words {
+        start
+    }
+
+    #[inline]
+    fn dot<const NARROW: bool>(self, dot: Words, codes: Words, inputs: Words) -> Words {
+        let (codes, inputs): ([u8; 4 * LANES], [i8; 4 * LANES]) =
+            (bytemuck::cast(codes), bytemuck::cast(inputs));
+        let product = |byte: usize| i32::from(codes[byte]) * i32::from(inputs[byte]);
+        from_fn(|i| dot[i].wrapping_add_signed((4 * i..4 * i + 4).map(product).sum()))
+    }
+
+    #[inline]
+    fn end_dot<const NARROW: bool>(self, dot: Words) -> Words {
+        dot
+    }
+}

@@ -1,0 +1,137 @@
+//! From a block of weights in any format to vectors, with one row of the tile in each lane.
+
+use super::simd::Simd;
+use crate::quant::{Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES};
+
+/// The unpacked code that stands for zero.
+#[inline(always)]
+pub fn zero_code(coding: &Coding) -> i32 {
+    match coding.levels {
+        Levels::Linear { zero } => zero.into(),
+        Levels::Table(_) => 128,
+    }
+}
+
+/// Whether every unpacked code is under 16.
+pub fn is_narrow(coding: &Coding) -> bool {
+    coding.bits <= 4 && matches!(coding.levels, Levels::Linear { .. })
+}
+
+/// One vector's rows of a block.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    /// The strip's header.
+    pub header: &'a [u8],
+    pub bytes: &'a [u8],
+    /// The row of the tile in the first lane.
+    pub row: usize,
+}
+
+impl Block<'_> {
+    /// The unsigned codes of each slice.
+    #[inline(always)]
+    pub fn codes<S: Simd>(self, simd: S, coding: &Coding) -> [S::Words; SLICES] {
+        // The same branch is taken for a whole matrix, and makes every shift a constant.
+        match (coding.bits, &coding.levels) {
+            (4, Levels::Linear { .. }) => self.planes::<S, 4, 0>(simd),
+            (_, Levels::Table(table)) => {
+                let table =
+                    bytemuck::cast(bytemuck::cast::<_, u128>(*table) ^ (u128::MAX / 255 * 128));
+                let mut codes = self.planes::<S, 4, 0>(simd);
+                for codes in &mut codes {
+                    *codes = simd.look_up(&table, *codes);
+                }
+                codes
+            }
+            (2, _) => self.planes::<S, 2, 0>(simd),
+            (3, _) => self.planes::<S, 2, 1>(simd),
+            (5, _) => self.planes::<S, 4, 1>(simd),
+            (6, _) => self.planes::<S, 4, 2>(simd),
+            _ => self.planes::<S, 8, 0>(simd),
+        }
+    }
+
+    /// A group's scale, or its offset.
+    #[inline(always)]
+    pub fn factor<S: Simd>(
+        self,
+        simd: S,
+        coding: &Coding,
+        group: usize,
+        offset: bool,
+    ) -> S::Floats {
+        let at = if offset { coding.offsets_at() } else { coding.scales_at() };
+        let index = group * TILE_ROWS + self.row;
+        match coding.scales {
+            Scales::Half => simd.load_halves(&self.bytes[at + 2 * index..]),
+            Scales::Exponent => {
+                let exponent = simd.shift_left(simd.load_bytes(&self.bytes[at + index..]), 24);
+                simd.mul(simd.as_floats(simd.shift_right(exponent, 1)), simd.splat(0.5))
+            }
+            Scales::TwoLevel => {
+                let outer = &self.header[2 * (usize::from(offset) * TILE_ROWS + self.row)..];
+                let inner = simd.convert(simd.load_bytes(&self.bytes[at + index..]));
+                simd.mul(simd.load_halves(outer), inner)
+            }
+        }
+    }
+
+    /// `N` columns of floats, from an even column on.
+    #[inline(always)]
+    pub fn floats<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        format: Format,
+        first: usize,
+    ) -> [S::Floats; N] {
+        let mut columns = [simd.splat(0.0); N];
+        for (pair, columns) in columns.as_chunks_mut().0.iter_mut().enumerate() {
+            let column = first + 2 * pair;
+            *columns = if matches!(format, Format::F32) {
+                [
+                    simd.as_floats(self.word(simd, column)),
+                    simd.as_floats(self.word(simd, column + 1)),
+                ]
+            } else if matches!(format, Format::F16) {
+                let word = self.word(simd, column / 2);
+                [simd.convert_low_halves(word), simd.convert_low_halves(simd.shift_right(word, 16))]
+            } else {
+                let word = self.word(simd, column / 2);
+                let high = simd.and(word, simd.splat_word(0xffff_0000));
+                [simd.as_floats(simd.shift_left(word, 16)), simd.as_floats(high)]
+            };
+        }
+        columns
+    }
+
+    #[inline(always)]
+    fn word<S: Simd>(self, simd: S, index: usize) -> S::Words {
+        simd.load_words(&self.bytes[index * WORD_BYTES + 4 * self.row..])
+    }
+
+    #[inline(always)]
+    fn planes<S: Simd, const LOW: usize, const HIGH: usize>(self, simd: S) -> [S::Words; SLICES] {
+        // One check here spares one for each word.
+        assert!(self.row <= TILE_ROWS - S::LANES && self.bytes.len() >= (LOW + HIGH) * WORD_BYTES);
+        let mut codes = [simd.splat_word(0); SLICES];
+        for (slice, codes) in codes.iter_mut().enumerate() {
+            *codes = self.plane(simd, Plane { bits: LOW, first: 0 }, slice);
+            if HIGH > 0 {
+                *codes = simd.or(*codes, self.plane(simd, Plane { bits: HIGH, first: LOW }, slice));
+            }
+        }
+        codes
+    }
+
+    /// A plane's bits of one slice, moved to their place in the code.
+    #[inline(always)]
+    fn plane<S: Simd>(self, simd: S, plane: Plane, slice: usize) -> S::Words {
+        let (word, shift) = plane.locate(slice);
+        let word = self.word(simd, word);
+        let moved = match shift.checked_sub(plane.first) {
+            Some(down) => simd.shift_right(word, down),
+            None => simd.shift_left(word, plane.first - shift),
+        };
+        simd.and(moved, simd.splat_word((0x0101_0101 * ((1 << plane.bits) - 1)) << plane.first))
+    }
+}
