@@ -1,5 +1,21 @@
 //! Text for a terminal: made safe, and set from markdown as styled lines.
 
+mod blocks;
+mod code;
+mod color;
+mod latex;
+mod markdown;
+mod math;
+mod printer;
 mod safe;
+mod symbols;
+mod table;
+mod theme;
+mod wrap;
 
+pub use color::sgr;
+pub use markdown::{CodeBlock, Markdown, code_blocks};
+pub use printer::Printer;
 pub use safe::safe;
+pub use theme::Theme;
+pub use wrap::{Styled, cells, clip, plain_rows};

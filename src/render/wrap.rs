@@ -1,0 +1,131 @@
+//! Measuring text in terminal cells, and breaking it into rows.
+
+use std::ops::Range;
+
+use ratatui::buffer::CellWidth;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::safe;
+
+/// Calls `visit` with the bytes and width of each character as a reader counts them.
+fn graphemes(text: &str, mut visit: impl FnMut(Range<usize>, usize)) {
+    if text.is_ascii() {
+        (0..text.len()).for_each(|at| visit(at..at + 1, 1));
+    } else {
+        for (at, grapheme) in text.grapheme_indices(true) {
+            let width = if grapheme.len() == 1 { 1 } else { grapheme.cell_width() };
+            visit(at..at + grapheme.len(), width.into());
+        }
+    }
+}
+
+/// How many cells `text` takes.
+pub fn cells(text: &str) -> usize {
+    let mut total = 0;
+    graphemes(text, |_, width| total += width);
+    total
+}
+
+/// Any text as one safe line of at most `width` cells, with an ellipsis where it is cut.
+pub fn clip(text: &str, width: usize) -> String {
+    let text = safe(&text.replace("\r\n", " ")).replace(['\n', '\t'], " ");
+    let (mut used, mut end) = (0, 0);
+    graphemes(&text, |bytes, cells| {
+        used += cells;
+        if used < width {
+            end = bytes.end;
+        }
+    });
+    match width {
+        _ if used <= width => text,
+        0 => String::new(),
+        _ => format!("{}…", &text[..end]),
+    }
+}
+
+/// Any text as safe rows, with its own line breaks kept.
+pub fn plain_rows(text: &str, style: Style, width: usize) -> Vec<Line<'static>> {
+    let mut styled = Styled::default();
+    styled.push(&safe(&text.replace("\r\n", "\n")), style);
+    styled.wrap(width)
+}
+
+/// Safe text in runs of one style.
+#[derive(Clone, Default)]
+pub struct Styled {
+    text: String,
+    /// Where each run ends.
+    runs: Vec<(usize, Style)>,
+}
+
+impl Styled {
+    pub fn push(&mut self, text: &str, style: Style) {
+        if text.contains('\t') {
+            return self.push(&text.replace('\t', "    "), style);
+        }
+        self.text.push_str(text);
+        match self.runs.last_mut() {
+            Some((end, last)) if *last == style => *end = self.text.len(),
+            _ => self.runs.push((self.text.len(), style)),
+        }
+    }
+
+    pub(super) fn append(&mut self, other: &Self) {
+        other.spans(0..other.text.len()).for_each(|span| self.push(&span.content, span.style));
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Breaks after spaces and around wide characters, and inside a word only if it cannot fit.
+    pub fn wrap(&self, width: usize) -> Vec<Line<'static>> {
+        let mut rows = Vec::new();
+        let mut offset = 0;
+        for line in self.text.split('\n') {
+            let mut add = |bytes: Range<usize>| {
+                rows.push(self.spans(offset + bytes.start..offset + bytes.end).collect())
+            };
+            let (mut start, mut used) = (0, 0);
+            // The last place where this row may end, and the cells before it.
+            let mut chance = None;
+            let (mut may_break, mut has_ink) = (false, false);
+            graphemes(line, |bytes, cells| {
+                let is_space = &line[bytes.clone()] == " ";
+                let closes = line[bytes.clone()]
+                    .starts_with(['，', '。', '、', '）', '！', '？', '：', '；', '」']);
+                if has_ink && !is_space && !closes && (may_break || cells > 1) {
+                    chance = Some((bytes.start, used));
+                }
+                // Spaces after a word may hang past the edge, where they are dropped.
+                while used + cells > width && used > 0 && !(is_space && has_ink) {
+                    let (end, before) = chance.take().unwrap_or((bytes.start, used));
+                    add(start..start + line[start..end].trim_end_matches(' ').len());
+                    (start, used) = (end, used - before);
+                }
+                used += cells;
+                has_ink |= !is_space;
+                may_break = is_space || cells > 1;
+            });
+            add(start..start + line[start..].trim_end_matches(' ').len());
+            offset += line.len() + 1;
+        }
+        rows
+    }
+
+    fn spans(&self, bytes: Range<usize>) -> impl Iterator<Item = Span<'static>> {
+        let first = self.runs.partition_point(|(end, _)| *end <= bytes.start);
+        let mut start = bytes.start;
+        self.runs[first..].iter().map_while(move |&(end, style)| {
+            let run = start..end.min(bytes.end);
+            start = run.end;
+            (run.start < bytes.end).then(|| Span::styled(self.text[run].to_owned(), style))
+        })
+    }
+}
+
+pub(super) fn row_cells(row: &Line) -> usize {
+    row.spans.iter().map(|span| cells(&span.content)).sum()
+}
