@@ -21,6 +21,8 @@ impl Document {
     }
 
     pub fn parse(path: &Path, text: String) -> Result<Self, Error> {
+        // TOML would keep the carriage returns in a string of several lines.
+        let text = text.replace("\r\n", "\n");
         match text.parse() {
             Ok(table) => Ok(Self { path: path.to_owned(), text, table }),
             Err(error) => {
