@@ -3,14 +3,15 @@
 use serde::Deserialize;
 
 use super::Keys;
+use crate::engine;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Settings {
     pub profile: String,
     pub model: ModelSettings,
     pub compute: toml::Table,
-    pub engine: toml::Table,
-    pub sampling: toml::Table,
+    pub engine: engine::Settings,
+    pub sampling: engine::Sampling,
     pub chat: toml::Table,
     pub tools: toml::Table,
     pub ui: Ui,
@@ -29,7 +30,7 @@ impl Settings {
         if !Ui::SHARES.contains(&self.ui.reasoning_share) {
             return Err(format!("must be from {} to {}", Ui::SHARES.start(), Ui::SHARES.end()));
         }
-        Ok(())
+        self.engine.check().and_then(|()| self.sampling.check()).map_err(|error| error.to_string())
     }
 
     /// The model that `name` stands for.

@@ -1,1 +1,132 @@
-//! Token ids in, a stream of token ids out.
+//! Token ids in, token ids out: one thread that owns a back end and serves every request on it.
+//!
+//! Each step of the thread batches what all the running requests need next (part of a prompt, the
+//! last token, a draft to check) into one [`Backend::forward`].
+
+mod cache;
+mod draft;
+mod generation;
+mod request;
+mod sampling;
+mod scheduler;
+mod sequence;
+mod speculation;
+mod text;
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::backend::Backend;
+use crate::model::plan::Shape;
+
+pub use generation::{Canceller, Generation};
+pub use request::{Constraint, Finish, Output, Request, Stats, TooLong};
+pub use sampling::{Sampling, log_sum_exp};
+pub use text::TextStream;
+
+use scheduler::Scheduler;
+use sequence::Sequence;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The most tokens in one prompt and its reply, if the model allows as many.
+    pub context: usize,
+    pub speculate: bool,
+    /// How many requests run at once. The rest wait in the order they came.
+    pub parallel: usize,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.context >= 2, "context must be at least 2");
+        ensure!(self.parallel >= 1, "parallel must be at least 1");
+        Ok(())
+    }
+}
+
+/// Opens the back end that takes over if the first one fails.
+pub type Fallback = Box<dyn FnOnce() -> Result<Box<dyn Backend>> + Send>;
+
+/// A handle to the engine's thread, which ends when the last handle and generation are gone.
+#[derive(Clone)]
+pub struct Engine(Arc<Handle>);
+
+struct Handle {
+    /// `None` tells the thread to end.
+    requests: mpsc::Sender<Option<Sequence>>,
+    thread: Option<JoinHandle<()>>,
+    device: Arc<Mutex<String>>,
+    context: usize,
+    vocabulary: usize,
+}
+
+impl Engine {
+    pub fn start(
+        backend: Box<dyn Backend>,
+        fallback: Option<Fallback>,
+        shape: &Shape,
+        settings: &Settings,
+    ) -> Result<Self> {
+        settings.check()?;
+        let context = settings.context.min(shape.context);
+        let device = Arc::new(Mutex::new(backend.device()));
+        let settings = Settings { context, ..*settings };
+        let scheduler = Scheduler::new(backend, fallback, Arc::clone(&device), settings);
+        let (requests, inbox) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("engine".into())
+            .spawn(move || scheduler.run(&inbox))
+            .context("cannot start the engine's thread")?;
+        let (thread, vocabulary) = (Some(thread), shape.vocabulary);
+        Ok(Self(Arc::new(Handle { requests, thread, device, context, vocabulary })))
+    }
+
+    /// The device in use now, as a status line shows it.
+    pub fn device(&self) -> String {
+        self.0.device.lock().expect("nothing panics while holding it").clone()
+    }
+
+    /// The most tokens in a prompt and its reply.
+    pub fn context(&self) -> usize {
+        self.0.context
+    }
+
+    /// Queues a request and returns at once. A prompt that leaves no room fails with [`TooLong`].
+    pub fn submit(&self, request: Request) -> Result<Generation> {
+        let Handle { context, vocabulary, .. } = *self.0;
+        let prompt = request.prompt.len();
+        ensure!(prompt > 0, "the prompt is empty");
+        ensure!(prompt < context, TooLong { prompt, context });
+        let highest = request.prompt.iter().chain(&request.watch).fold(0, |a, &b| a.max(b));
+        ensure!(
+            (highest as usize) < vocabulary,
+            "token {highest} is outside the model's vocabulary of {vocabulary}"
+        );
+        request.sampling.check()?;
+
+        let (outlet, generation) = generation::channel(self.clone(), prompt);
+        let sent = self.0.requests.send(Some(Sequence::new(request, context, outlet)));
+        sent.ok().context("the engine has stopped")?;
+        self.0.thread().unpark();
+        Ok(generation)
+    }
+}
+
+impl Handle {
+    fn thread(&self) -> &thread::Thread {
+        self.thread.as_ref().expect("only `drop` takes it").thread()
+    }
+}
+
+impl Drop for Handle {
+    /// Waits for the thread: some GPU drivers crash if the process exits under a running call.
+    fn drop(&mut self) {
+        let _ = self.requests.send(None);
+        self.thread().unpark();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,105 @@
+//! How much of the drafters' guesses to check in a step.
+//!
+//! A further row is nearly free while the weights' traffic bounds a step, and dear when it wakes
+//! more experts or leaves a device's fastest path. So its price is measured, not assumed, and each
+//! step takes the draft with the most expected tokens a second.
+
+use std::time::Duration;
+
+use super::draft::{MOST_DRAFTED, Record};
+use super::sequence::Sequence;
+
+/// Until measured, what one more row for each request adds to a step. It is low, so that it is tried.
+const HOPED_ROW_COST: f32 = 0.05;
+/// How far a measurement moves an estimate.
+const LEARNING: f32 = 0.125;
+/// How far each step moves estimates back towards hope, so that one bad spell is not final.
+const FORGETTING: f32 = 0.0005;
+
+#[derive(Default)]
+pub struct Speculation {
+    pub record: Record,
+    /// By the number of requests in the step.
+    costs: Vec<Costs>,
+}
+
+/// The shape of a step: `depth` drafted rows for each request, on average and rounded up.
+#[derive(Clone, Copy)]
+pub struct Trial {
+    requests: usize,
+    depth: usize,
+}
+
+#[derive(Clone)]
+struct Costs {
+    /// Seconds for a step with no draft.
+    plain: Option<f32>,
+    /// A step's time at each depth, over `plain`. As ratios they stay true while the context grows.
+    relative: [f32; MOST_DRAFTED + 1],
+}
+
+fn hoped(depth: usize) -> f32 {
+    1.0 + HOPED_ROW_COST * depth as f32
+}
+
+impl Speculation {
+    /// Adds drafts to the requests that have a row, and counts them in `rows`.
+    pub fn draft(&mut self, running: &mut [Sequence], rows: &mut [usize], most: usize) -> Trial {
+        let mut offers: Vec<(f32, usize)> = Vec::new();
+        for (index, sequence) in running.iter_mut().enumerate().filter(|(i, _)| rows[*i] > 0) {
+            sequence.guess(&self.record);
+            offers.extend(sequence.guesses.iter().map(|guess| (guess.chance, index)));
+        }
+        let requests: usize = rows.iter().sum();
+        // A request's own chances only fall, so the best offers are a prefix of each draft.
+        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        offers.truncate(most - requests);
+
+        if self.costs.len() <= requests {
+            let unmeasured = Costs { plain: None, relative: std::array::from_fn(hoped) };
+            self.costs.resize(requests + 1, unmeasured);
+        }
+        let depth = self.costs[requests].best_depth(requests, &offers);
+        for &(_, index) in offers.iter().take(depth * requests) {
+            running[index].draft_one();
+            rows[index] += 1;
+        }
+        Trial { requests, depth }
+    }
+
+    pub fn observe(&mut self, trial: Trial, took: Duration) {
+        self.costs[trial.requests].observe(trial.depth, took.as_secs_f32());
+    }
+}
+
+impl Costs {
+    fn best_depth(&self, requests: usize, offers: &[(f32, usize)]) -> usize {
+        if self.plain.is_none() {
+            return 0;
+        }
+        let mut tokens = requests as f32;
+        let mut best = (0, tokens);
+        for (depth, offers) in (1..).zip(offers.chunks(requests)) {
+            tokens += offers.iter().map(|(chance, _)| chance).sum::<f32>();
+            if tokens / self.relative[depth] > best.1 {
+                best = (depth, tokens / self.relative[depth]);
+            }
+        }
+        best.0
+    }
+
+    fn observe(&mut self, depth: usize, seconds: f32) {
+        let plain = self.plain.get_or_insert(seconds);
+        if depth == 0 {
+            // Noise only ever adds time, so a much quicker step is believed and a slower one is not.
+            *plain += (seconds.min(*plain * 1.5) - *plain) * LEARNING;
+            *plain = plain.min(seconds * 1.5);
+        } else {
+            let estimate = &mut self.relative[depth];
+            *estimate += ((seconds / *plain).clamp(1.0, *estimate * 2.0) - *estimate) * LEARNING;
+        }
+        for (depth, estimate) in self.relative.iter_mut().enumerate() {
+            *estimate += (hoped(depth) - *estimate) * FORGETTING;
+        }
+    }
+}
