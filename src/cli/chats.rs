@@ -1,0 +1,8 @@
+//! `mica chats`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, _: &super::Options) -> anyhow::Result<()> {
+    anyhow::bail!("`mica chats` is not built yet")
+}

@@ -1,0 +1,8 @@
+//! `mica config`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, _: &super::Options) -> anyhow::Result<()> {
+    anyhow::bail!("`mica config` is not built yet")
+}
