@@ -1,1 +1,10 @@
-//! Tests.
+//! The engine, over a mock back end whose logits expose any fault in the cache's bookkeeping.
+
+mod batching;
+mod caching;
+mod constraints;
+mod failures;
+mod mock;
+mod sampling;
+mod speculation;
+mod text;
