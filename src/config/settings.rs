@@ -8,7 +8,7 @@ use crate::engine;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Settings {
     pub profile: String,
-    pub model: ModelSettings,
+    pub model: crate::model::Settings,
     pub compute: toml::Table,
     pub engine: engine::Settings,
     pub sampling: engine::Sampling,
@@ -16,12 +16,6 @@ pub struct Settings {
     pub tools: toml::Table,
     pub ui: Ui,
     pub keys: Keys,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct ModelSettings {
-    pub name: String,
-    pub aliases: std::collections::BTreeMap<String, String>,
 }
 
 impl Settings {

@@ -1,12 +1,17 @@
 //! What the tests share: a home to run the binary in, and models to run.
 
+pub mod files;
 mod home;
 mod noise;
 mod plans;
+mod tiny;
+
+use std::path::PathBuf;
 
 pub use home::Home;
 pub use noise::Noise;
 pub use plans::{Features, random_matrix, random_plan, random_plan_of};
+pub use tiny::{tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
 
 /// Says that the calling test cannot run here, or fails it where every test must run.
 pub fn skip(reason: &str) {
@@ -16,4 +21,13 @@ pub fn skip(reason: &str) {
     // Unlike `eprintln!`, this is not captured, so it shows although the test passes.
     let test = std::thread::current();
     writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap_or_default()).unwrap();
+}
+
+/// The folder of a downloaded model. Without one, the test is skipped.
+pub fn real_model(hub_id: &str) -> Option<PathBuf> {
+    let folder = mica::model::hub::downloaded(hub_id).unwrap();
+    if folder.is_none() {
+        skip(&format!("it needs `mica models pull {hub_id}`"));
+    }
+    folder
 }

@@ -1,0 +1,109 @@
+//! Models from the Hugging Face hub, kept in the cache that its own tools use:
+//!
+//! ```text
+//! models--owner--name/refs/main                 a commit
+//!                    /snapshots/<commit>/<path> a link to the file's blob
+//!                    /blobs/<hash>              <hash>.incomplete until it is whole and checked
+//! ```
+
+mod client;
+mod download;
+mod local;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub use download::pull;
+pub use local::{Local, downloaded, find, list, remove};
+
+/// The GGUF that a repository with no safetensors gives when none is asked for.
+const USUAL_GGUF: &str = "Q4_K_M";
+
+/// `owner/name`, or `owner/name:QUANT` for one of its GGUFs, which its file name also picks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Id {
+    pub repository: String,
+    pub gguf: Option<String>,
+}
+
+impl Id {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (repository, gguf) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (owner, name) = repository.split_once('/')?;
+        let valid = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && !part.contains("--")
+        };
+        (valid(owner) && valid(name) && !is_gguf(name) && gguf != Some(""))
+            .then(|| Self { repository: repository.to_owned(), gguf: gguf.map(str::to_owned) })
+    }
+
+    fn folder_name(&self) -> String {
+        format!("models--{}", self.repository.replace('/', "--"))
+    }
+
+    fn folder(&self) -> Result<PathBuf> {
+        Ok(cache()?.join(self.folder_name()))
+    }
+
+    /// Of a repository's `files`, the GGUF that is asked for, or its first part.
+    fn choose_gguf<'a>(&self, files: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+        let wanted = self.gguf.as_deref().unwrap_or(USUAL_GGUF).to_lowercase();
+        let matching = files.filter(|file| is_model_gguf(file)).filter(|file| {
+            let file = file.to_lowercase();
+            let stem = file.trim_end_matches(".gguf");
+            let stem = stem.rsplit_once("-00001-of-").map_or(stem, |(stem, _)| stem);
+            let before = stem.strip_suffix(&wanted);
+            file == wanted || before.is_some_and(|text| !text.ends_with(char::is_alphanumeric))
+        });
+        // A variant, such as UD-Q4_K_M, has a longer name than the plain one.
+        matching.min_by_key(|file| file.len())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.repository)?;
+        self.gguf.iter().try_for_each(|gguf| write!(formatter, ":{gguf}"))
+    }
+}
+
+fn is_gguf(file: &str) -> bool {
+    file.to_lowercase().ends_with(".gguf")
+}
+
+/// Whether `file` is where a language model starts: no later part, and no vision projector.
+fn is_model_gguf(file: &str) -> bool {
+    let first = || super::files::gguf::parts(Path::new(file)).swap_remove(0);
+    is_gguf(file) && !file.contains("mmproj") && first() == Path::new(file)
+}
+
+/// An environment variable, unless it is empty.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether the user has forbidden all requests.
+pub fn offline() -> bool {
+    let on = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
+    variable("HF_HUB_OFFLINE").is_some_and(on)
+}
+
+/// The same on every system, as in Hugging Face's own tools.
+fn home() -> Result<PathBuf> {
+    let caches = || {
+        variable("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or(std::env::home_dir().map(|home| home.join(".cache")))
+    };
+    let home =
+        variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")));
+    home.context("cannot find a home directory; set HOME or HF_HOME")
+}
+
+fn cache() -> Result<PathBuf> {
+    variable("HF_HUB_CACHE").map_or_else(|| Ok(home()?.join("hub")), |cache| Ok(cache.into()))
+}

@@ -1,0 +1,174 @@
+//! From what the user typed to a model's files, and from those to its weights and tokenizer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::Digest;
+
+use super::blueprint::Blueprint;
+use super::cache::{self, Entry};
+use super::files::{Container, Keys, Tensors, gguf, read_json, safetensors};
+use super::progress::{Meter, Watcher};
+use super::recipe::Recipe;
+use super::spec::Spec;
+use super::{Plan, Settings, Tokenizer, hub};
+use crate::quant::{ENCODINGS, Quant};
+
+/// What a model's name refers to.
+pub enum Name {
+    Path(PathBuf),
+    Hub(hub::Id),
+}
+
+impl Name {
+    /// An alias comes first, then a path that exists, then a hub id.
+    pub fn parse(name: &str, aliases: &BTreeMap<String, String>) -> Result<Self> {
+        let alias = aliases.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
+        let name = alias.map_or(name, |(_, name)| name);
+        let path = match (name.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => PathBuf::from(name),
+        };
+        if let Ok(path) = std::path::absolute(&path).and_then(|path| path.metadata().map(|_| path))
+        {
+            return Ok(Self::Path(path.components().collect()));
+        }
+        match hub::Id::parse(name) {
+            Some(id) => Ok(Self::Hub(id)),
+            None if name.contains(['/', '\\', '.']) => Ok(Self::Path(std::path::absolute(path)?)),
+            None => bail!(
+                "{name:?} is not a folder, a GGUF file, a hub id (owner/name) or an alias ({})",
+                aliases.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+
+    /// What the caches call the model.
+    pub fn on_disk(&self) -> Result<String> {
+        Ok(match self {
+            Self::Path(path) => path.display().to_string(),
+            Self::Hub(id) => hub::find(id)?.map_or_else(|| id.to_string(), |local| local.name),
+        })
+    }
+}
+
+/// A model's files, opened.
+pub struct Source {
+    /// Its hub id or its full path.
+    origin: String,
+    name: String,
+    path: PathBuf,
+    keys: Keys,
+    /// Absent for safetensors.
+    gguf: Option<gguf::Metadata>,
+    tensors: Tensors,
+}
+
+pub struct Weights {
+    pub plan: Arc<Plan>,
+    /// Hex digits that change whenever the plan's results could.
+    pub identity: String,
+    /// What most of the weights are, such as `q4` or `Q4_K`.
+    pub encoding: String,
+    pub bytes: u64,
+}
+
+/// Opens the model that `settings` names. Only a hub model that is not downloaded needs the network.
+pub fn locate(settings: &Settings, watcher: Watcher) -> Result<Source> {
+    match Name::parse(&settings.name, &settings.aliases)? {
+        Name::Path(path) => Source::open(&path),
+        Name::Hub(id) => {
+            let local = match hub::find(&id)? {
+                Some(local) => local,
+                None => hub::pull(&id, watcher)?,
+            };
+            Ok(Source { origin: local.name, name: id.to_string(), ..Source::open(&local.path)? })
+        }
+    }
+}
+
+impl Source {
+    /// Opens a Hugging Face folder or a GGUF file.
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(path.exists(), "there is no model at {}", path.display());
+        let in_folder = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors"));
+        let path = path.parent().filter(|_| in_folder && path.is_file()).unwrap_or(path);
+        let (keys, gguf, tensors) = if path.is_dir() {
+            (read_json(&path.join("config.json"))?, None, safetensors::open(path)?)
+        } else {
+            let (metadata, tensors) = gguf::open(path)?;
+            (metadata.keys.clone(), Some(metadata), tensors)
+        };
+        let name = path.file_name().unwrap_or(path.as_os_str()).display().to_string();
+        Ok(Self {
+            origin: path.display().to_string(),
+            name,
+            path: path.into(),
+            keys,
+            gguf,
+            tensors,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        let tokenizer = match &self.gguf {
+            Some(metadata) => Tokenizer::from_gguf(metadata),
+            None => Tokenizer::from_folder(&self.path, &self.keys),
+        };
+        tokenizer.with_context(|| format!("cannot load the tokenizer of {}", self.origin))
+    }
+
+    /// Maps the converted weights, and makes them first if need be. A GGUF ignores `quant`.
+    pub fn weights(&self, quant: Quant, watcher: Watcher) -> Result<Weights> {
+        self.weights_in(&cache::root()?, quant, watcher)
+    }
+
+    /// As [`Self::weights`], with the converted ones kept in `folder`.
+    pub fn weights_in(&self, folder: &Path, quant: Quant, watcher: Watcher) -> Result<Weights> {
+        let convert = || {
+            let (container, quant) = match self.gguf {
+                Some(_) => (Container::Gguf, Quant::None),
+                None => (Container::Safetensors, quant),
+            };
+            let spec = Spec::read(&self.keys, container)?;
+            let blueprint = Blueprint::new(&spec, &self.tensors, quant)?;
+            let recipes = &blueprint.recipes;
+            let stamp = self.tensors.stamp.clone().chain_update(serde_json::to_vec(&self.keys.0)?);
+            let entry = Entry::new(folder, &self.origin, &quant.to_string(), stamp, recipes);
+            let bytes = entry.bytes() as u64;
+            let (encoding, label) = match quant {
+                Quant::None => (commonest_encoding(recipes), format!("Repacking {}", self.name)),
+                _ => (quant.to_string(), format!("Converting {} to {quant}", self.name)),
+            };
+            let matrices = match entry.open() {
+                Some(matrices) => matrices,
+                None => entry.make(&mut Meter::new(watcher, label, bytes), |writer| {
+                    recipes.iter().try_for_each(|recipe| {
+                        self.tensors.release_pages();
+                        writer.write(recipe)
+                    })
+                })?,
+            };
+            let plan = Arc::new(blueprint.plan(&matrices));
+            anyhow::Ok(Weights { plan, identity: entry.identity, encoding, bytes })
+        };
+        let weights = convert().with_context(|| format!("cannot load {}", self.origin));
+        self.tensors.release_pages();
+        weights
+    }
+}
+
+fn commonest_encoding(recipes: &[Recipe]) -> String {
+    let mut weights = HashMap::new();
+    for recipe in recipes {
+        *weights.entry(recipe.format).or_insert(0) += recipe.size.iter().product::<usize>();
+    }
+    let commonest = ENCODINGS.iter().max_by_key(|encoding| weights.get(&encoding.format));
+    commonest.map_or_else(String::new, |encoding| encoding.name.to_owned())
+}
