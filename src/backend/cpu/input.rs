@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::buffer::{Divided, Rows};
 use super::pool::Pool;
 use super::routes::{Group, Routes};
-use super::simd::{InstructionSet, ROUNDER, dispatch};
+use super::simd::{InstructionSet, ROUNDER, Simd, dispatch};
 use super::unpack::zero_code;
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, SLICES, slice_column};
 
@@ -34,35 +34,41 @@ impl Quantised {
     }
 
     #[inline(always)]
-    fn new(values: &Floats, coding: &Coding) -> Self {
-        // Compared as integers, a NaN is the largest, and so reaches the scale.
-        let mut largest = 0;
-        for value in values {
-            largest = largest.max(value.abs().to_bits());
+    fn new<S: Simd>(simd: S, values: &Floats, coding: &Coding) -> Self {
+        let mut largest = simd.splat(127.0 * f32::MIN_POSITIVE);
+        for values in values.chunks_exact(S::LANES) {
+            let size = simd.and(simd.as_words(simd.load(values)), simd.splat_word(u32::MAX >> 1));
+            largest = simd.max(simd.as_floats(size), largest);
         }
-        let scale = f32::from_bits(largest) / 127.0;
-        let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
+        let scale = simd.highest(largest) * (1.0 / 127.0);
+        let (inverse, rounder) = (simd.splat(scale.recip()), simd.splat(ROUNDER));
 
-        let mut levels = [0i8; BLOCK_COLUMNS];
-        for (level, value) in levels.iter_mut().zip(values) {
-            *level = (value * inverse + ROUNDER).to_bits() as i8;
+        let mut levels = [0; BLOCK_COLUMNS];
+        let mut halves = [simd.splat(0.0); 2];
+        for column in (0..BLOCK_COLUMNS).step_by(S::LANES) {
+            let rounded = simd.mul_add(simd.load(&values[column..]), inverse, rounder);
+            simd.store_bytes(simd.as_words(rounded), &mut levels[column..]);
+            halves[column / 16] = simd.add(halves[column / 16], simd.sub(rounded, rounder));
         }
-        let mut bytes = [0i8; BLOCK_COLUMNS];
-        let mut sums = [0i32; 2];
-        for half in 0..2 {
-            for index in 0..16 {
-                bytes[16 * half + index] = levels[slice_column(index / 4 * 2 + half, index % 4)];
-                sums[half] += i32::from(levels[16 * half + index]);
-            }
-        }
-        if coding.group == BLOCK_COLUMNS {
-            sums[0] += sums[1];
-        }
-        let corrections = match coding.offsets {
-            true => sums.map(|sum| (sum as f32 * scale).to_bits()),
-            false => sums.map(|sum| (sum * -zero_code(coding)).cast_unsigned()),
+        let sums = match coding.group {
+            BLOCK_COLUMNS => [simd.total(simd.add(halves[0], halves[1])), 0.0],
+            _ => [simd.total(halves[0]), simd.total(halves[1])],
         };
-        Self { words: bytemuck::cast(bytes), scale, corrections }
+        let mut bytes = [0u8; BLOCK_COLUMNS];
+        for (index, byte) in bytes.iter_mut().enumerate() {
+            *byte = levels[slice_column(index % 16 / 4 * 2 + index / 16, index % 4)];
+        }
+        let correction = |sum: f32| match coding.offsets {
+            true => (sum * scale).to_bits(),
+            false => ((sum + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()))
+                .wrapping_mul((-zero_code(coding)).cast_unsigned()),
+        };
+        Self {
+            words: bytemuck::cast(bytes),
+            // An int8 cannot be NaN, so the scale carries one on.
+            scale: scale + 0.0 * (sums[0] + sums[1]),
+            corrections: [correction(sums[0]), correction(sums[1])],
+        }
     }
 }
 
@@ -95,12 +101,12 @@ impl Inputs {
             let blocks = self.divide(routes);
             pool.run(units, &|units| {
                 for unit in units {
-                    dispatch!(set, |_simd| source.spread(
+                    dispatch!(set, |simd| source.spread(
                         unit,
                         routes,
                         &blocks,
                         #[inline(always)]
-                        |values| Quantised::new(values, &coding)
+                        |values| Quantised::new(simd, values, &coding)
                     ));
                 }
             });

@@ -5,6 +5,7 @@
 mod attend;
 mod buffer;
 mod cache;
+mod ending;
 mod input;
 mod pool;
 mod project;
@@ -26,6 +27,7 @@ use self::input::Inputs;
 use self::pool::Pool;
 use self::routes::Routes;
 pub use self::simd::InstructionSet;
+use self::simd::dispatch;
 use super::{Backend, PAGE_POSITIONS, Span};
 use crate::model::plan::{Plan, Step};
 use crate::quant::Matrix;
@@ -97,6 +99,10 @@ impl Cpu {
     }
 
     pub fn with_instructions(plan: Arc<Plan>, threads: usize, set: InstructionSet) -> Result<Self> {
+        for Matrix { format, .. } in plan.steps.iter().filter_map(Step::matrix) {
+            let known = dispatch!(set, |simd| tile::routine(simd, *format).is_some());
+            ensure!(known, "the CPU back end has no routine for {format:?}");
+        }
         Ok(Self {
             set,
             pool: Pool::new(thread_count(threads)?)?,

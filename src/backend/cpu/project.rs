@@ -1,15 +1,19 @@
-//! A projection: its input is prepared, its panels are shared out, and each ends in place.
+//! A projection: its input is prepared, its tiles are shared out, and each ends in place.
 
-use std::f32::consts::LOG2_E;
+use std::ops::Range;
 
 use super::Cpu;
 use super::buffer::Divided;
+use super::ending::Outputs;
 use super::input::Source;
-use super::rotate::{PIECE, Rotation};
-use super::routes::Route;
-use super::simd::{Simd, dispatch};
-use super::tile::{MAX_ROWS, PANEL, Panel, Product, Sums};
-use crate::model::plan::{Activation, Ending, Input, Project};
+use super::rotate::Rotation;
+use super::simd::dispatch;
+use super::tile::{MAX_ROWS, Product, Sums, routine};
+use crate::model::plan::{Ending, Input, Project};
+use crate::quant::TILE_ROWS;
+
+/// Wider bands are read faster; more of them share out more evenly.
+const BANDS_PER_THREAD: usize = 4;
 
 impl Cpu {
     pub(super) fn project(&mut self, project: &Project) {
@@ -41,36 +45,34 @@ impl Cpu {
             rotation: Rotation::new(&self.plan.shape, &self.rows, &buffers.turns, &self.cache),
         };
 
-        // Experts add to the same residual, so there a unit is a panel of every group, in order.
-        let (panels, groups) = (matrix.rows.div_ceil(PANEL), routes.groups.len());
-        let summed = matches!(ending, Ending::Residual { .. }) && matrix.experts > 1;
-        let unit_items = if summed { groups } else { 1 };
-        let locate = |item: usize| match summed {
-            true => (&routes.groups[item % groups], item / groups),
-            false => (&routes.groups[item / panels], item % panels),
-        };
-        let (inputs, items) = (&self.inputs, panels * groups);
-        self.pool.run(items / unit_items, &|units| {
-            let mut sums = [Sums([0.0; PANEL]); MAX_ROWS];
-            for item in units.flat_map(|unit| unit * unit_items..(unit + 1) * unit_items) {
-                let (group, panel) = locate(item);
-                let (next_group, next_panel) = locate((item + 1).min(items - 1));
-                let product = Product {
-                    format: matrix.format,
-                    panel: Panel::new(matrix, group.expert, panel),
-                    next: Panel::new(matrix, next_group.expert, next_panel),
-                    inputs,
-                    group,
-                };
-                let routes = &routes.routes[group.routes.clone()];
-                let sums = &mut sums[..routes.len()];
-                dispatch!(set, |simd| {
-                    sums.fill(outputs.bias(group.expert, panel * PANEL));
-                    product.add_to(simd, sums);
-                    // SAFETY: no other unit has this panel of these rows.
-                    unsafe { outputs.end(simd, panel * PANEL, routes, sums) }
-                });
-            }
+        let (inputs, order) =
+            (&self.inputs, Order::new(project, routes.groups.len(), self.pool.threads()));
+        self.pool.run(order.units(), &|units| {
+            let mut sums = [Sums([[0.0; TILE_ROWS]; 2]); MAX_ROWS];
+            dispatch!(set, |simd| {
+                let multiply =
+                    routine(simd, matrix.format).expect("`Cpu::new` checked the formats");
+                for item in units.flat_map(|unit| order.items(unit)) {
+                    let ((group, tiles), (next_group, next)) =
+                        (order.locate(item), order.locate(item + 1));
+                    let (group, next_group) = (&routes.groups[group], &routes.groups[next_group]);
+                    let product = Product {
+                        format: matrix.format,
+                        tiles: tiles.map(|tile| matrix.tile(group.expert, tile)),
+                        next: next.map(|tile| matrix.tile(next_group.expert, tile)),
+                        inputs,
+                        group,
+                    };
+                    let routes = &routes.routes[group.routes.clone()];
+                    let sums = &mut sums[..routes.len()];
+                    sums.fill(Sums(tiles.map(|tile| outputs.bias(group.expert, tile))));
+                    multiply(simd, &product, sums);
+                    for side in 0..if tiles[0] == tiles[1] { 1 } else { 2 } {
+                        // SAFETY: no other unit has this tile of these rows.
+                        unsafe { outputs.end(simd, tiles[side], routes, sums, side) };
+                    }
+                }
+            });
         });
 
         if *ending == Ending::Route {
@@ -80,98 +82,46 @@ impl Cpu {
     }
 }
 
-/// Where a projection's outputs go.
-struct Outputs<'a> {
-    project: &'a Project,
-    values: Divided<'a, f32>,
-    width: usize,
-    rotation: Rotation<'a>,
+/// The order of a projection's items, each a pair of tiles for one group, and their division into
+/// units.
+///
+/// A pair has one tile from each half of the matrix, so that consecutive items read memory as two
+/// unbroken streams.
+struct Order {
+    tiles: usize,
+    groups: usize,
+    /// Consecutive pairs that a group takes before the next group takes them too.
+    band: usize,
+    unit_items: usize,
 }
 
-impl Outputs<'_> {
-    /// How many of a panel's outputs, from `first` on, are no padding.
-    #[inline(always)]
-    fn count(&self, first: usize) -> usize {
-        PANEL.min(self.project.matrix.rows - first)
-    }
-
-    #[inline(always)]
-    fn bias(&self, expert: usize, first: usize) -> Sums {
-        let mut sums = Sums([0.0; PANEL]);
-        if let Some(bias) = &self.project.bias {
-            let bias = &bias[expert * self.project.matrix.rows + first..][..self.count(first)];
-            sums.0[..bias.len()].copy_from_slice(bias);
-        }
-        sums
-    }
-
-    /// Applies the ending to a panel's outputs, which start at `first`.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be ending the same panel for the same rows of the buffer.
-    #[inline(always)]
-    unsafe fn end<S: Simd>(&self, simd: S, first: usize, routes: &[Route], sums: &[Sums]) {
-        let count = self.count(first);
-        let part = |row: usize, column: usize, count: usize| {
-            let at = row * self.width + column;
-            // SAFETY: each use below asks only for what the panel maps to, which the caller has.
-            unsafe { self.values.part(at..at + count) }
-        };
-        for (route, Sums(sums)) in routes.iter().zip(sums) {
-            match self.project.ending {
-                Ending::Rotate { layer, first: start } => {
-                    let out = part(route.row, start + first, count);
-                    out.copy_from_slice(&sums[..count]);
-                    for (index, piece) in out.as_chunks_mut().0.iter_mut().enumerate() {
-                        let column = start + first + index * PIECE;
-                        // SAFETY: the caller has these columns, and no projection reads the cache.
-                        unsafe { self.rotation.apply(simd, layer, route.row, column, piece) };
-                    }
-                }
-                Ending::Heads { first: start } => {
-                    part(route.row, start + first, count).copy_from_slice(&sums[..count]);
-                }
-                Ending::Route => part(route.row, first, count).copy_from_slice(&sums[..count]),
-                Ending::Gate(activation) => {
-                    let out = part(route.index, first / 2, PANEL / 2);
-                    activate(simd, activation, sums, out);
-                }
-                Ending::Residual { scale } => {
-                    let (out, scale) = (part(route.row, first, PANEL), scale * route.weight);
-                    for lane in (0..PANEL).step_by(S::LANES) {
-                        let (sum, old) = (simd.load(&sums[lane..]), simd.load(&out[lane..]));
-                        simd.store(simd.mul_add(sum, simd.splat(scale), old), &mut out[lane..]);
-                    }
-                }
-                Ending::Logits { scale } => {
-                    for (logit, sum) in part(route.row, first, count).iter_mut().zip(sums) {
-                        *logit = scale * sum;
-                    }
-                }
-            }
+impl Order {
+    fn new(project: &Project, groups: usize, threads: usize) -> Self {
+        let tiles = project.matrix.tiles();
+        let pairs = tiles.div_ceil(2);
+        if matches!(project.ending, Ending::Residual { .. }) && project.matrix.experts > 1 {
+            // Experts add to the same outputs, so one unit has to take them all, in order.
+            let widest = (pairs / (BANDS_PER_THREAD * threads)).max(1);
+            let band = (1..=widest).rfind(|&band| pairs.is_multiple_of(band)).unwrap_or(1);
+            Self { tiles, groups, band, unit_items: band * groups }
+        } else {
+            Self { tiles, groups, band: pairs, unit_items: 1 }
         }
     }
-}
 
-/// Turns pairs of gate and input into hidden values.
-#[inline(always)]
-fn activate<S: Simd>(simd: S, activation: Activation, pairs: &[f32; PANEL], out: &mut [f32]) {
-    let (mut gates, mut ups) = ([0.0; PANEL / 2], [0.0; PANEL / 2]);
-    for (index, &[gate, up]) in pairs.as_chunks().0.iter().enumerate() {
-        (gates[index], ups[index]) = (gate, up);
+    fn units(&self) -> usize {
+        self.tiles.div_ceil(2) * self.groups / self.unit_items
     }
-    let one = simd.splat(1.0);
-    for lane in (0..PANEL / 2).step_by(S::LANES) {
-        let (gate, up) = (simd.load(&gates[lane..]), simd.load(&ups[lane..]));
-        let (gate, up, steepness) = match activation {
-            Activation::Swiglu => (gate, up, 1.0),
-            Activation::ClampedSwiglu { alpha, limit } => {
-                let up = simd.max(simd.splat(-limit), simd.min(simd.splat(limit), up));
-                (simd.min(simd.splat(limit), gate), simd.add(up, one), alpha)
-            }
-        };
-        let decay = simd.exp2(simd.mul(gate, simd.splat(-steepness * LOG2_E)));
-        simd.store(simd.mul(simd.div(gate, simd.add(one, decay)), up), &mut out[lane..]);
+
+    fn items(&self, unit: usize) -> Range<usize> {
+        unit * self.unit_items..(unit + 1) * self.unit_items
+    }
+
+    /// An item's group and tiles. A tile that is left over is paired with itself.
+    #[inline(always)]
+    fn locate(&self, item: usize) -> (usize, [usize; 2]) {
+        let (visit, pairs) = (item / self.band, self.tiles.div_ceil(2));
+        let pair = (visit / self.groups * self.band + item % self.band).min(pairs - 1);
+        (visit % self.groups, [pair, if pair + pairs < self.tiles { pair + pairs } else { pair }])
     }
 }

@@ -10,7 +10,7 @@ use super::{Cpu, Row};
 use crate::model::plan::Shape;
 
 /// Lanes that are handled together. They never straddle two heads.
-pub const PIECE: usize = 16;
+const PIECE: usize = crate::quant::TILE_ROWS;
 
 pub struct Rotation<'a> {
     shape: &'a Shape,

@@ -10,11 +10,9 @@
 use super::input::{Floats, Inputs, Quantised};
 use super::routes::Group;
 use super::simd::{Simd, prefetch};
-use super::unpack::{Block, is_narrow, zero_code};
-use crate::quant::{BLOCK_COLUMNS, Coding, Format, Matrix, SLICES, TILE_ROWS};
+use super::unpack::{Block, zero_code};
+use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, Scales, TILE_ROWS};
 
-/// The outputs of a [`Panel`].
-pub const PANEL: usize = 2 * TILE_ROWS;
 /// The most rows in one pass. Their sums take half of a small first-level cache.
 pub const MAX_ROWS: usize = 128;
 /// Rows whose dot products are interleaved, to cover the latency of each.
@@ -24,100 +22,130 @@ const FLOAT_COLUMNS: usize = 8;
 /// How far ahead of its use each tile is fetched, in bytes.
 const LOOKAHEAD: usize = 2048;
 
-/// One row's outputs.
+/// One row's outputs from each tile.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-pub struct Sums(pub [f32; PANEL]);
+pub struct Sums(pub [[f32; TILE_ROWS]; 2]);
 
-/// Two adjacent tiles. An odd tile at the end of a matrix stands for both.
-#[derive(Clone, Copy)]
-pub struct Panel<'a>([&'a [u8]; 2]);
-
-impl<'a> Panel<'a> {
-    pub fn new(matrix: &'a Matrix, expert: usize, panel: usize) -> Self {
-        let second = (2 * panel + 1).min(matrix.tiles() - 1);
-        Self([matrix.tile(expert, 2 * panel), matrix.tile(expert, second)])
+impl Sums {
+    #[inline(always)]
+    fn from(&mut self, output: usize) -> &mut [f32] {
+        &mut self.0.as_flattened_mut()[output..]
     }
 }
 
 pub struct Product<'a> {
     pub format: Format,
-    pub panel: Panel<'a>,
-    /// The panel that this thread is likely to take next.
-    pub next: Panel<'a>,
+    pub tiles: [&'a [u8]; 2],
+    /// The tiles that this thread is likely to take next.
+    pub next: [&'a [u8]; 2],
     pub inputs: &'a Inputs,
     pub group: &'a Group,
 }
 
-impl Product<'_> {
-    /// Adds the product to `sums`, which has an entry for each row of the group.
-    #[inline(always)]
-    pub fn add_to<S: Simd>(&self, simd: S, sums: &mut [Sums]) {
-        match &self.format {
-            Format::Coded(coding) if const { S::FAVOURS_NARROW } && is_narrow(coding) => {
-                self.add_coded::<S, true>(simd, coding, sums);
+/// Adds a product to the sums, which have an entry for each row of its group.
+pub type Routine<S> = fn(S, &Product, &mut [Sums]);
+
+/// The routine is compiled for each of these shapes of block, which makes its every shift and
+/// address a constant. Any other shape needs only a line here.
+pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
+    let Format::Coded(coding) = format else { return Some(walk::<S, FloatStep>) };
+    macro_rules! shapes {
+        ($(($bits:literal, $table:literal, $groups:literal, $scales:ident, $offsets:literal)),*) => {
+            match (
+                coding.bits,
+                matches!(coding.levels, Levels::Table(_)),
+                BLOCK_COLUMNS / coding.group,
+                coding.scales,
+                coding.offsets,
+            ) {
+                $(($bits, $table, $groups, Scales::$scales, $offsets) => Some(
+                    walk::<S, CodedStep<$bits, $table, $groups, { Scales::$scales as u8 }, $offsets>>,
+                ),)*
+                _ => None,
             }
-            Format::Coded(coding) => self.add_coded::<S, false>(simd, coding, sums),
-            _ => self.walk(simd, &FloatStep(self.format), sums),
-        }
-    }
-
-    #[inline(always)]
-    fn add_coded<S: Simd, const NARROW: bool>(&self, simd: S, coding: &Coding, sums: &mut [Sums]) {
-        match (BLOCK_COLUMNS / coding.group, coding.offsets) {
-            (1, false) => self.walk(simd, &CodedStep::<1, false, NARROW>(*coding), sums),
-            (1, true) => self.walk(simd, &CodedStep::<1, true, NARROW>(*coding), sums),
-            (_, false) => self.walk(simd, &CodedStep::<2, false, NARROW>(*coding), sums),
-            (_, true) => self.walk(simd, &CodedStep::<2, true, NARROW>(*coding), sums),
-        }
-    }
-
-    /// Takes `step` over the panel's blocks, from left to right.
-    #[inline(always)]
-    fn walk<S: Simd, B: BlockStep>(&self, simd: S, step: &B, sums: &mut [Sums]) {
-        let (header_bytes, block_bytes) = (self.format.header_bytes(), self.format.block_bytes());
-        let strip_blocks = self.format.strip_blocks();
-        let inputs = self.inputs.group::<B::Input>(self.group).chunks_exact(sums.len());
-        simd.enable(
-            #[inline(always)]
-            move || {
-                let (mut strip, mut at) = (0, 0);
-                for (index, inputs) in inputs.enumerate() {
-                    if index & (strip_blocks - 1) == 0 {
-                        (strip, at) = (at, at + header_bytes);
-                    }
-                    self.fetch_ahead(at, block_bytes);
-                    for first in (0..PANEL).step_by(S::VECTORS * S::LANES) {
-                        let block = |output: usize| {
-                            let tile = self.panel.0[output / TILE_ROWS % 2];
-                            let row = output % TILE_ROWS;
-                            Block { header: &tile[strip..], bytes: &tile[at..], row }
-                        };
-                        step.add(
-                            simd,
-                            [block(first), block(first + S::LANES)],
-                            inputs,
-                            sums,
-                            first,
-                        );
-                    }
-                    at += block_bytes;
-                }
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn fetch_ahead(&self, at: usize, bytes: usize) {
-        let tile_bytes = self.panel.0[0].len();
-        let ahead = at + LOOKAHEAD.min(tile_bytes);
-        let (panel, ahead) = match ahead.checked_sub(tile_bytes) {
-            Some(ahead) => (self.next, ahead),
-            None => (self.panel, ahead),
         };
-        for line in 0..bytes / 64 + 1 {
-            for tile in panel.0 {
-                prefetch(tile.as_ptr().wrapping_add(ahead + 64 * line));
+    }
+    shapes! {
+        (2, false, 2, TwoLevel, true),
+        (3, false, 2, TwoLevel, false),
+        (4, false, 1, Half, false),
+        (4, false, 1, Half, true),
+        (4, false, 1, TwoLevel, true),
+        (4, true, 1, Half, false),
+        (4, true, 1, Exponent, false),
+        (4, true, 1, TwoLevel, false),
+        (5, false, 1, Half, false),
+        (5, false, 1, Half, true),
+        (5, false, 1, TwoLevel, true),
+        (6, false, 2, TwoLevel, false),
+        (8, false, 1, Half, false)
+    }
+}
+
+/// Takes a step over the tiles' blocks, from left to right.
+fn walk<S: Simd, B: BlockStep>(simd: S, product: &Product, sums: &mut [Sums]) {
+    let inputs = product.inputs.group::<B::Input>(product.group).chunks_exact(sums.len());
+    simd.enable(
+        #[inline(always)]
+        move || {
+            let step = B::new(product.format);
+            let format = step.format();
+            let (header_bytes, block_bytes) = (format.header_bytes(), format.block_bytes());
+            let (tile_bytes, [top, bottom]) = (product.tiles[0].len(), product.tiles);
+            let tiles = [top, &bottom[..tile_bytes]];
+            let mut ahead = Lookahead::new(product);
+            let (mut headers, mut at) = ([&[][..]; 2], 0);
+            for (index, inputs) in inputs.enumerate() {
+                if index % format.strip_blocks() == 0 {
+                    headers = [&tiles[0][at..at + header_bytes], &tiles[1][at..at + header_bytes]];
+                    ahead.fetch(at, header_bytes);
+                    at += header_bytes;
+                }
+                let blocks = [&tiles[0][at..at + block_bytes], &tiles[1][at..at + block_bytes]];
+                ahead.fetch(at, block_bytes);
+                at += block_bytes;
+                for first in (0..2 * TILE_ROWS).step_by(S::VECTORS * S::LANES) {
+                    let block = |output: usize| {
+                        let (tile, row) = (output / TILE_ROWS % 2, output % TILE_ROWS);
+                        Block { header: headers[tile], bytes: blocks[tile], row }
+                    };
+                    step.add(simd, [block(first), block(first + S::LANES)], inputs, sums, first);
+                }
+            }
+        },
+    );
+}
+
+/// Fetches weights shortly before they are needed, running on into the next tiles.
+struct Lookahead {
+    /// What to fetch while the start of each tile is read.
+    origins: [*const u8; 2],
+    /// From this place in the tiles on, `next_origins` apply.
+    turn: usize,
+    next_origins: [*const u8; 2],
+}
+
+impl Lookahead {
+    #[inline(always)]
+    fn new(product: &Product) -> Self {
+        let distance = LOOKAHEAD.min(product.tiles[0].len());
+        let turn = product.tiles[0].len() - distance;
+        Self {
+            origins: product.tiles.map(|tile| tile.as_ptr().wrapping_add(distance)),
+            turn,
+            next_origins: product.next.map(|tile| tile.as_ptr().wrapping_sub(turn)),
+        }
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self, at: usize, bytes: usize) {
+        if at >= self.turn {
+            self.origins = self.next_origins;
+        }
+        for line in 0..bytes.div_ceil(64) {
+            for origin in self.origins {
+                prefetch(origin.wrapping_add(at + 64 * line));
             }
         }
     }
@@ -127,6 +155,8 @@ impl Product<'_> {
 trait BlockStep {
     type Input: bytemuck::Pod;
 
+    fn new(format: Format) -> Self;
+    fn format(&self) -> Format;
     /// Adds to the outputs from `first` on, for the first [`Simd::VECTORS`] of `blocks`.
     fn add<S: Simd>(
         &self,
@@ -138,7 +168,13 @@ trait BlockStep {
     );
 }
 
-struct CodedStep<const GROUPS: usize, const OFFSETS: bool, const NARROW: bool>(Coding);
+struct CodedStep<
+    const BITS: usize,
+    const TABLE: bool,
+    const GROUPS: usize,
+    const SCALES: u8,
+    const OFFSETS: bool,
+>(Coding);
 
 /// One vector's rows of a coded block, in registers.
 #[derive(Clone, Copy)]
@@ -148,10 +184,32 @@ struct Unpacked<S: Simd> {
     offsets: [S::Floats; 2],
 }
 
-impl<const GROUPS: usize, const OFFSETS: bool, const NARROW: bool> BlockStep
-    for CodedStep<GROUPS, OFFSETS, NARROW>
+impl<
+    const BITS: usize,
+    const TABLE: bool,
+    const GROUPS: usize,
+    const SCALES: u8,
+    const OFFSETS: bool,
+> BlockStep for CodedStep<BITS, TABLE, GROUPS, SCALES, OFFSETS>
 {
     type Input = Quantised;
+
+    #[inline(always)]
+    fn new(format: Format) -> Self {
+        let levels = match format {
+            Format::Coded(Coding { levels, .. }) if matches!(levels, Levels::Table(_)) == TABLE => {
+                levels
+            }
+            _ => unreachable!("`routine` chose by the format"),
+        };
+        let scales = [Scales::Half, Scales::Exponent, Scales::TwoLevel][SCALES as usize];
+        Self(Coding { bits: BITS, group: BLOCK_COLUMNS / GROUPS, levels, scales, offsets: OFFSETS })
+    }
+
+    #[inline(always)]
+    fn format(&self) -> Format {
+        Format::Coded(self.0)
+    }
 
     #[inline(always)]
     fn add<S: Simd>(
@@ -163,26 +221,39 @@ impl<const GROUPS: usize, const OFFSETS: bool, const NARROW: bool> BlockStep
         first: usize,
     ) {
         let mut weights = [self.unpack(simd, blocks[0]); 2];
-        if S::VECTORS == 2 {
+        if const { S::VECTORS == 2 } {
             weights[1] = self.unpack(simd, blocks[1]);
         }
         // Two groups make two chains of each row already.
         let together = INTERLEAVED / GROUPS;
-        let (mut inputs, mut sums) =
-            (inputs.chunks_exact(together), sums.chunks_exact_mut(together));
-        for (inputs, sums) in inputs.by_ref().zip(sums.by_ref()) {
-            Self::add_rows(simd, &weights, &inputs[..together], &mut sums[..together], first);
+        let mut row = 0;
+        while row + together <= sums.len() {
+            Self::add_rows(
+                simd,
+                &weights,
+                &inputs[row..][..together],
+                &mut sums[row..][..together],
+                first,
+            );
+            row += together;
         }
-        for (input, sums) in inputs.remainder().iter().zip(sums.into_remainder()) {
-            let (input, sums) = (std::slice::from_ref(input), std::slice::from_mut(sums));
-            Self::add_rows(simd, &weights, input, sums, first);
+        while row < sums.len() {
+            Self::add_rows(simd, &weights, &inputs[row..][..1], &mut sums[row..][..1], first);
+            row += 1;
         }
     }
 }
 
-impl<const GROUPS: usize, const OFFSETS: bool, const NARROW: bool>
-    CodedStep<GROUPS, OFFSETS, NARROW>
+impl<
+    const BITS: usize,
+    const TABLE: bool,
+    const GROUPS: usize,
+    const SCALES: u8,
+    const OFFSETS: bool,
+> CodedStep<BITS, TABLE, GROUPS, SCALES, OFFSETS>
 {
+    const CODE_BITS: usize = if TABLE { 8 } else { BITS };
+
     #[inline(always)]
     fn unpack<S: Simd>(&self, simd: S, block: Block) -> Unpacked<S> {
         let coding = &self.0;
@@ -221,17 +292,17 @@ impl<const GROUPS: usize, const OFFSETS: bool, const NARROW: bool>
                 let input = simd.splat_word(inputs[row].slice(slice));
                 for vector in 0..S::VECTORS {
                     let dot = &mut dots[row][slice % GROUPS][vector];
-                    *dot = simd.dot::<NARROW>(*dot, weights[vector].codes[slice], input);
+                    *dot = simd.dot(Self::CODE_BITS, *dot, weights[vector].codes[slice], input);
                 }
             }
         }
         for row in 0..inputs.len() {
             for vector in 0..S::VECTORS {
                 let Unpacked { scales, offsets, .. } = &weights[vector];
-                let out = &mut sums[row].0[first + vector * S::LANES..];
+                let out = sums[row].from(first + vector * S::LANES);
                 let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
                 for group in 0..GROUPS {
-                    let dot = simd.convert(simd.end_dot::<NARROW>(dots[row][group][vector]));
+                    let dot = simd.convert(simd.end_dot(Self::CODE_BITS, dots[row][group][vector]));
                     scaled = match group {
                         0 => simd.mul(dot, scales[group]),
                         _ => simd.mul_add(dot, scales[group], scaled),
@@ -251,6 +322,16 @@ struct FloatStep(Format);
 
 impl BlockStep for FloatStep {
     type Input = Floats;
+
+    #[inline(always)]
+    fn new(format: Format) -> Self {
+        Self(format)
+    }
+
+    #[inline(always)]
+    fn format(&self) -> Format {
+        self.0
+    }
 
     #[inline(always)]
     fn add<S: Simd>(
@@ -274,7 +355,7 @@ impl BlockStep for FloatStep {
                         let input = simd.splat(input[column + index]);
                         sum = simd.mul_add(weights[vector][index], input, sum);
                     }
-                    let out = &mut sums.0[first + vector * S::LANES..];
+                    let out = sums.from(first + vector * S::LANES);
                     simd.store(simd.add(simd.load(out), sum), out);
                 }
             }

@@ -12,11 +12,6 @@ pub fn zero_code(coding: &Coding) -> i32 {
     }
 }
 
-/// Whether every unpacked code is under 16.
-pub fn is_narrow(coding: &Coding) -> bool {
-    coding.bits <= 4 && matches!(coding.levels, Levels::Linear { .. })
-}
-
 /// One vector's rows of a block.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
@@ -31,24 +26,20 @@ impl Block<'_> {
     /// The unsigned codes of each slice.
     #[inline(always)]
     pub fn codes<S: Simd>(self, simd: S, coding: &Coding) -> [S::Words; SLICES] {
-        // The same branch is taken for a whole matrix, and makes every shift a constant.
-        match (coding.bits, &coding.levels) {
-            (4, Levels::Linear { .. }) => self.planes::<S, 4, 0>(simd),
-            (_, Levels::Table(table)) => {
-                let table =
-                    bytemuck::cast(bytemuck::cast::<_, u128>(*table) ^ (u128::MAX / 255 * 128));
-                let mut codes = self.planes::<S, 4, 0>(simd);
-                for codes in &mut codes {
-                    *codes = simd.look_up(&table, *codes);
-                }
-                codes
+        let low = Plane { bits: 1 << coding.bits.ilog2(), first: 0 };
+        let high = Plane { bits: coding.bits - low.bits, first: low.bits };
+        let mut codes = [simd.splat_word(0); SLICES];
+        for (slice, codes) in codes.iter_mut().enumerate() {
+            *codes = self.plane(simd, low, slice);
+            if high.bits > 0 {
+                *codes = simd.or(*codes, self.plane(simd, high, slice));
             }
-            (2, _) => self.planes::<S, 2, 0>(simd),
-            (3, _) => self.planes::<S, 2, 1>(simd),
-            (5, _) => self.planes::<S, 4, 1>(simd),
-            (6, _) => self.planes::<S, 4, 2>(simd),
-            _ => self.planes::<S, 8, 0>(simd),
+            if let Levels::Table(table) = coding.levels {
+                let unsigned = bytemuck::cast::<_, u128>(table) ^ u128::from_ne_bytes([128; 16]);
+                *codes = simd.look_up(&unsigned.to_ne_bytes(), *codes);
+            }
         }
+        codes
     }
 
     /// A group's scale, or its offset.
@@ -107,20 +98,6 @@ impl Block<'_> {
     #[inline(always)]
     fn word<S: Simd>(self, simd: S, index: usize) -> S::Words {
         simd.load_words(&self.bytes[index * WORD_BYTES + 4 * self.row..])
-    }
-
-    #[inline(always)]
-    fn planes<S: Simd, const LOW: usize, const HIGH: usize>(self, simd: S) -> [S::Words; SLICES] {
-        // One check here spares one for each word.
-        assert!(self.row <= TILE_ROWS - S::LANES && self.bytes.len() >= (LOW + HIGH) * WORD_BYTES);
-        let mut codes = [simd.splat_word(0); SLICES];
-        for (slice, codes) in codes.iter_mut().enumerate() {
-            *codes = self.plane(simd, Plane { bits: LOW, first: 0 }, slice);
-            if HIGH > 0 {
-                *codes = simd.or(*codes, self.plane(simd, Plane { bits: HIGH, first: LOW }, slice));
-            }
-        }
-        codes
     }
 
     /// A plane's bits of one slice, moved to their place in the code.

@@ -41,7 +41,6 @@ macro_rules! reduce {
 unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const VECTORS: usize = 1;
-    const FAVOURS_NARROW: bool = !VNNI;
 
     type Floats = __m256;
     type Words = __m256i;
@@ -101,6 +100,11 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             halves[..8].as_mut_ptr().cast(),
             _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values),
         );
+        fn store_bytes(words: __m256i, bytes: &mut [u8]) -> () = {
+            let low = _mm256_shuffle_epi8(words, _mm256_set1_epi32(0x0c08_0400));
+            let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256::<1>(low));
+            _mm_storel_epi64(bytes[..8].as_mut_ptr().cast(), both);
+        };
         fn load_bytes(bytes: &[u8]) -> __m256i =
             _mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes[..8].as_ptr().cast()));
     }
@@ -111,7 +115,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn dot<const NARROW: bool>(self, mut dot: Dot, codes: __m256i, inputs: __m256i) -> Dot {
+    fn dot(self, bits: usize, mut dot: Dot, codes: __m256i, inputs: __m256i) -> Dot {
         // SAFETY: `self` proves that the instructions exist.
         unsafe {
             if VNNI {
@@ -119,9 +123,9 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 return dot;
             }
             let nibble = _mm256_set1_epi8(15);
-            let low = if NARROW { codes } else { self.and(codes, nibble) };
+            let low = if bits <= 4 { codes } else { self.and(codes, nibble) };
             dot.low_nibbles = _mm256_add_epi16(dot.low_nibbles, _mm256_maddubs_epi16(low, inputs));
-            if !NARROW {
+            if bits > 4 {
                 let high = self.and(self.shift_right(codes, 4), nibble);
                 let products = _mm256_maddubs_epi16(high, inputs);
                 dot.high_nibbles = _mm256_add_epi16(dot.high_nibbles, products);
@@ -131,7 +135,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn end_dot<const NARROW: bool>(self, dot: Dot) -> __m256i {
+    fn end_dot(self, bits: usize, dot: Dot) -> __m256i {
         if VNNI {
             return dot.total;
         }
@@ -139,7 +143,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         unsafe {
             let low = _mm256_madd_epi16(dot.low_nibbles, _mm256_set1_epi16(1));
             let high = _mm256_madd_epi16(dot.high_nibbles, _mm256_set1_epi16(16));
-            _mm256_add_epi32(dot.total, if NARROW { low } else { _mm256_add_epi32(low, high) })
+            _mm256_add_epi32(dot.total, if bits <= 4 { low } else { _mm256_add_epi32(low, high) })
         }
     }
 }

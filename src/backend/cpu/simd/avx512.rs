@@ -74,6 +74,8 @@ unsafe impl Simd for Avx512 {
             halves[..16].as_mut_ptr().cast(),
             _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values),
         );
+        fn store_bytes(words: __m512i, bytes: &mut [u8]) -> () =
+            _mm_storeu_si128(bytes[..16].as_mut_ptr().cast(), _mm512_cvtepi32_epi8(words));
         fn load_bytes(bytes: &[u8]) -> __m512i =
             _mm512_cvtepi8_epi32(_mm_loadu_si128(bytes[..16].as_ptr().cast()));
     }
@@ -84,13 +86,13 @@ unsafe impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot<const NARROW: bool>(self, dot: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
+    fn dot(self, _: usize, dot: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
         // SAFETY: `self` proves that the instruction exists.
         unsafe { _mm512_dpbusd_epi32(dot, codes, inputs) }
     }
 
     #[inline(always)]
-    fn end_dot<const NARROW: bool>(self, dot: __m512i) -> __m512i {
+    fn end_dot(self, _: usize, dot: __m512i) -> __m512i {
         dot
     }
 }

@@ -115,8 +115,6 @@ pub(super) unsafe trait Simd: Copy {
     const LANES: usize;
     /// How many vectors of weights, 1 or 2, the registers can hold eight slices of.
     const VECTORS: usize;
-    /// Whether [`Simd::dot`] is faster for `NARROW` codes.
-    const FAVOURS_NARROW: bool = false;
 
     type Floats: Copy;
     type Words: Copy;
@@ -160,17 +158,15 @@ pub(super) unsafe trait Simd: Copy {
     fn store_halves(self, values: Self::Floats, halves: &mut [f16]);
     /// Reads an i8 for each lane.
     fn load_bytes(self, bytes: &[u8]) -> Self::Words;
+    /// Writes the low byte of each lane.
+    fn store_bytes(self, words: Self::Words, bytes: &mut [u8]);
 
     fn begin_dot(self, start: Self::Words) -> Self::Dot;
     /// Adds, in each lane, four unsigned `codes` times four signed `inputs` within ±127. A product
-    /// takes at most eight of these. `NARROW` codes are under 16.
-    fn dot<const NARROW: bool>(
-        self,
-        dot: Self::Dot,
-        codes: Self::Words,
-        inputs: Self::Words,
-    ) -> Self::Dot;
-    fn end_dot<const NARROW: bool>(self, dot: Self::Dot) -> Self::Words;
+    /// takes at most eight of these. No code has more than `bits` bits.
+    fn dot(self, bits: usize, dot: Self::Dot, codes: Self::Words, inputs: Self::Words)
+    -> Self::Dot;
+    fn end_dot(self, bits: usize, dot: Self::Dot) -> Self::Words;
 
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {

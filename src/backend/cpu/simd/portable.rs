@@ -90,12 +90,17 @@ unsafe impl Simd for Portable {
     }
 
     #[inline]
+    fn store_bytes(self, words: Words, bytes: &mut [u8]) {
+        bytes[..LANES].copy_from_slice(&words.map(|word| word as u8));
+    }
+
+    #[inline]
     fn begin_dot(self, start: Words) -> Words {
         start
     }
 
     #[inline]
-    fn dot<const NARROW: bool>(self, dot: Words, codes: Words, inputs: Words) -> Words {
+    fn dot(self, _: usize, dot: Words, codes: Words, inputs: Words) -> Words {
         let (codes, inputs): ([u8; 4 * LANES], [i8; 4 * LANES]) =
             (bytemuck::cast(codes), bytemuck::cast(inputs));
         let product = |byte: usize| i32::from(codes[byte]) * i32::from(inputs[byte]);
@@ -103,7 +108,7 @@ unsafe impl Simd for Portable {
     }
 
     #[inline]
-    fn end_dot<const NARROW: bool>(self, dot: Words) -> Words {
+    fn end_dot(self, _: usize, dot: Words) -> Words {
         dot
     }
 }
