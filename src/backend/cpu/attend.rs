@@ -44,19 +44,19 @@ impl Cpu {
 
         let (heads, width) = (&self.buffers.heads, Partial::width(head_dim));
         let count = units.last().map_or(0, |unit| unit.partials.end);
-        let partials = Divided::new(self.buffers.partials.resized(count, width).values_mut());
+        let partials = Divided::new(self.buffers.partials.packed(count, width).values_mut());
         // SAFETY: a unit's partials are its own, and then its run's.
         let partials_of = |unit: &Unit| unsafe {
             partials.part(unit.partials.start * width..unit.partials.end * width)
         };
-        let attention = self.buffers.attention.resized(rows.len(), shape.query_width());
-        let attention = Divided::new(attention.values_mut());
+        let attention = self.buffers.attention.spaced(rows.len(), shape.query_width());
+        let (stride, attention) = (attention.stride(), Divided::new(attention.values_mut()));
 
         let finish = |run: &Run| {
             let (first, rest) = units[run.units.clone()].split_first().expect("a row sees itself");
             let totals = partials_of(first).chunks_exact_mut(width).map(Partial);
             for (index, ((row, head), mut total)) in queries(run).zip(totals).enumerate() {
-                let at = row * shape.query_width() + head * head_dim;
+                let at = row * stride + head * head_dim;
                 // SAFETY: each query belongs to one run.
                 let out = unsafe { attention.part(at..at + head_dim) };
                 let sink = attend.sinks.as_ref().map(|sinks| sinks[head] * LOG2_E);

@@ -10,49 +10,71 @@ use bytemuck::{Pod, Zeroable};
 #[repr(C, align(64))]
 struct CacheLine([f32; 16]);
 
-/// Rows of equal width, one after another.
+/// Rows of equal width.
 #[derive(Default)]
 pub struct Rows {
     lines: Vec<CacheLine>,
     count: usize,
     width: usize,
+    stride: usize,
 }
 
 impl Rows {
-    /// Keeps the values at the start of the buffer, and never gives memory back.
-    pub fn resized(&mut self, count: usize, width: usize) -> &mut Self {
-        let lines = (count * width).div_ceil(16).max(self.lines.len());
+    /// Gives the buffer a new shape, with one row straight after another.
+    pub fn packed(&mut self, count: usize, width: usize) -> &mut Self {
+        self.reshape(count, width, width)
+    }
+
+    /// Gives the buffer a new shape, with rows an odd number of cache lines apart. A tile writes the
+    /// same columns of every row, which would otherwise all compete for one cache set.
+    pub fn spaced(&mut self, count: usize, width: usize) -> &mut Self {
+        self.reshape(count, width, (width.div_ceil(16) | 1) * 16)
+    }
+
+    fn reshape(&mut self, count: usize, width: usize, stride: usize) -> &mut Self {
+        let lines = (count * stride).div_ceil(16).max(self.lines.len());
         self.lines.resize(lines, CacheLine::zeroed());
-        (self.count, self.width) = (count, width);
+        (self.count, self.width, self.stride) = (count, width, stride);
         self
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn width(&self) -> usize {
         self.width
     }
 
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    #[inline]
     pub fn values(&self) -> &[f32] {
-        &bytemuck::cast_slice(&self.lines)[..self.count * self.width]
+        &bytemuck::cast_slice(&self.lines)[..self.count * self.stride]
     }
 
+    #[inline]
     pub fn values_mut(&mut self) -> &mut [f32] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.count * self.width]
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.count * self.stride]
     }
 
+    #[inline]
     pub fn row(&self, row: usize) -> &[f32] {
-        &self.values()[row * self.width..][..self.width]
+        &self.values()[row * self.stride..][..self.width]
     }
 
     pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
-        let width = self.width;
-        &mut self.values_mut()[row * width..][..width]
+        let (width, stride) = (self.width, self.stride);
+        &mut self.values_mut()[row * stride..][..width]
     }
 
     /// Keeps only these rows, which ascend.
     pub fn keep(&mut self, rows: &[usize]) {
-        let width = self.width;
+        let stride = self.stride;
         for (to, from) in rows.iter().enumerate() {
-            self.values_mut().copy_within(from * width..(from + 1) * width, to * width);
+            self.values_mut().copy_within(from * stride..(from + 1) * stride, to * stride);
         }
         self.count = rows.len();
     }

@@ -30,6 +30,13 @@ pub struct Slot {
     pub offset: usize,
 }
 
+/// Where some lanes of a key or value are kept, for the first position of any page.
+#[derive(Clone, Copy)]
+pub struct Lanes {
+    at: usize,
+    transposed: bool,
+}
+
 pub struct Cache {
     slabs: Vec<MmapRaw>,
     pages: usize,
@@ -63,51 +70,65 @@ impl Cache {
     pub fn copy_page(&mut self, from: u32, to: u32) -> Result<()> {
         ensure!((from.max(to) as usize) < self.pages, "page {} is not reserved", from.max(to));
         // SAFETY: both are whole pages, and `&mut self` shuts out any other access.
-        unsafe { self.head(from, 0, 0).copy_to(self.head(to, 0, 0), self.page_lines()) };
+        unsafe { self.page(from).copy_to(self.page(to), self.page_lines()) };
         Ok(())
     }
 
     /// A head's keys and values in one page.
     #[inline(always)]
     pub fn read(&self, page: u32, layer: usize, head: usize) -> (&[Line], &[Line]) {
+        let first = self.page(page).wrapping_add(self.head(layer, head));
         // SAFETY: a head has this many lines, and writers promise that nothing reads meanwhile.
-        let lines =
-            unsafe { std::slice::from_raw_parts(self.head(page, layer, head), self.head_lines()) };
+        let lines = unsafe { std::slice::from_raw_parts(first, self.head_lines()) };
         lines.split_at(self.shape.head_dim)
     }
 
-    /// Writes 16 lanes, from `first` on, of a position's keys followed by its values.
-    ///
-    /// # Safety
-    ///
-    /// Nothing may read the cache, or write the same lanes of this slot, meanwhile.
+    /// The 16 lanes, from `first` on, of a position's keys followed by its values.
     #[inline(always)]
-    pub unsafe fn write(&self, slot: Slot, layer: usize, first: usize, lanes: [f16; 16]) {
+    pub fn lanes(&self, layer: usize, first: usize) -> Lanes {
         let Shape { head_dim, kv_heads, .. } = self.shape;
         let (head, lane) = (first / head_dim, first % head_dim);
-        assert!(lane.is_multiple_of(16) && lane + 16 <= head_dim && slot.offset < LINE);
-        let is_key = head < kv_heads;
-        let lines = self.head(slot.page, layer, if is_key { head } else { head - kv_heads });
-        // SAFETY: the assertion keeps the writes within the head, and the caller has them alone.
+        assert!(lane.is_multiple_of(16) && lane + 16 <= head_dim);
+        match head.checked_sub(kv_heads) {
+            None => Lanes { at: (self.head(layer, head) + lane) * LINE, transposed: true },
+            Some(head) => {
+                let line = self.head(layer, head) + head_dim + lane / LINE * PAGE_POSITIONS;
+                Lanes { at: line * LINE + lane % LINE, transposed: false }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `lanes` must come from this cache. Nothing may read it, or write the same lanes of this
+    /// slot, meanwhile.
+    #[inline(always)]
+    pub unsafe fn write(&self, slot: Slot, lanes: Lanes, values: [f16; 16]) {
+        let offset = slot.offset % PAGE_POSITIONS;
+        // SAFETY: `lanes` checked that the writes stay in a page, and the caller has them alone.
         unsafe {
-            if is_key {
-                for (index, key) in lanes.into_iter().enumerate() {
-                    (*lines.add(lane + index))[slot.offset] = key;
+            let first = self.page(slot.page).cast::<f16>().add(lanes.at);
+            if lanes.transposed {
+                for (lane, value) in values.into_iter().enumerate() {
+                    first.add(lane * LINE + offset).write(value);
                 }
             } else {
-                let line = lines.add(head_dim + lane / LINE * PAGE_POSITIONS + slot.offset);
-                line.cast::<f16>().add(lane % LINE).cast::<[f16; 16]>().write(lanes);
+                first.add(offset * LINE).cast::<[f16; 16]>().write(values);
             }
         }
     }
 
     #[inline(always)]
-    fn head(&self, page: u32, layer: usize, head: usize) -> *mut Line {
-        assert!(layer < self.shape.layers && head < self.shape.kv_heads);
+    fn page(&self, page: u32) -> *mut Line {
         let (slab, page) = (page as usize / SLAB_PAGES, page as usize % SLAB_PAGES);
-        let line =
-            page * self.page_lines() + (layer * self.shape.kv_heads + head) * self.head_lines();
-        self.slabs[slab].as_mut_ptr().cast::<Line>().wrapping_add(line)
+        self.slabs[slab].as_mut_ptr().cast::<Line>().wrapping_add(page * self.page_lines())
+    }
+
+    /// A head's first line in a page.
+    #[inline(always)]
+    fn head(&self, layer: usize, head: usize) -> usize {
+        assert!(layer < self.shape.layers && head < self.shape.kv_heads);
+        (layer * self.shape.kv_heads + head) * self.head_lines()
     }
 
     fn head_lines(&self) -> usize {

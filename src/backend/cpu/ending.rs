@@ -15,7 +15,7 @@ pub struct Outputs<'a> {
     pub project: &'a Project,
     /// The buffer that its ending writes.
     pub values: Divided<'a, f32>,
-    pub width: usize,
+    pub stride: usize,
     pub rotation: Rotation<'a>,
 }
 
@@ -37,54 +37,73 @@ impl Outputs<'_> {
         sums
     }
 
-    /// Applies the ending to a tile's outputs, which are one `side` of the sums.
+    /// Applies the ending to the outputs of a pair of tiles.
     ///
     /// # Safety
     ///
-    /// No other thread may be ending the same tile for the same rows of the buffer.
+    /// No other thread may be ending these tiles for the same rows of the buffer.
     #[inline(always)]
     pub(super) unsafe fn end<S: Simd>(
         &self,
         simd: S,
-        tile: usize,
+        tiles: [usize; 2],
         routes: &[Route],
-        sums: &[Sums],
-        side: usize,
+        sums: &mut [Sums],
     ) {
-        let (first, count) = self.extent(tile);
+        let (values, stride) = (&self.values, self.stride);
         let part = |row: usize, column: usize, count: usize| {
-            let at = row * self.width + column;
-            // SAFETY: each use below asks only for what the tile maps to, which the caller has.
-            unsafe { self.values.part(at..at + count) }
+            let at = row * stride + column;
+            // SAFETY: each use below asks only for what a tile maps to, which the caller has.
+            unsafe { values.part(at..at + count) }
         };
-        for (route, sums) in routes.iter().zip(sums) {
-            let mut sums = sums.0[side];
+        if let Ending::Gate(activation) = self.project.ending {
+            for Sums(sums) in sums.iter_mut() {
+                activate(simd, activation, sums);
+            }
+        }
+        for side in 0..if tiles[0] == tiles[1] { 1 } else { 2 } {
+            let (first, count) = self.extent(tiles[side]);
+            let rows = routes.iter().zip(sums.iter_mut());
             match self.project.ending {
                 Ending::Rotate { layer, first: start } => {
-                    // SAFETY: the caller has these columns, and no projection reads the cache.
-                    unsafe {
-                        self.rotation.apply(simd, layer, route.row, start + first, &mut sums)
-                    };
-                    part(route.row, start + first, TILE_ROWS).copy_from_slice(&sums);
+                    let piece = self.rotation.piece(layer, start + first);
+                    for (route, Sums(sums)) in rows {
+                        // SAFETY: the caller has these columns, and no projection reads the cache.
+                        unsafe { piece.apply(simd, route.row, &mut sums[side]) };
+                        part(route.row, start + first, TILE_ROWS).copy_from_slice(&sums[side]);
+                    }
                 }
                 Ending::Heads { first: start } => {
-                    part(route.row, start + first, TILE_ROWS).copy_from_slice(&sums);
+                    for (route, Sums(sums)) in rows {
+                        part(route.row, start + first, TILE_ROWS).copy_from_slice(&sums[side]);
+                    }
                 }
-                Ending::Route => part(route.row, first, count).copy_from_slice(&sums[..count]),
-                Ending::Gate(activation) => {
-                    let hidden = activate(simd, activation, &sums);
-                    part(route.index, first / 2, hidden.len()).copy_from_slice(&hidden);
+                Ending::Route => {
+                    for (route, Sums(sums)) in rows {
+                        part(route.row, first, count).copy_from_slice(&sums[side][..count]);
+                    }
+                }
+                Ending::Gate(_) => {
+                    for (route, Sums([hidden, _])) in rows {
+                        let hidden = &hidden[side * HIDDEN..][..HIDDEN];
+                        part(route.index, first / 2, HIDDEN).copy_from_slice(hidden);
+                    }
                 }
                 Ending::Residual { scale } => {
-                    let (out, scale) = (part(route.row, first, TILE_ROWS), scale * route.weight);
-                    for lane in (0..TILE_ROWS).step_by(S::LANES) {
-                        let (sum, old) = (simd.load(&sums[lane..]), simd.load(&out[lane..]));
-                        simd.store(simd.mul_add(sum, simd.splat(scale), old), &mut out[lane..]);
+                    for (route, Sums(sums)) in rows {
+                        let (out, scale) =
+                            (part(route.row, first, TILE_ROWS), simd.splat(scale * route.weight));
+                        for lane in (0..TILE_ROWS).step_by(S::LANES) {
+                            let (sum, old) =
+                                (simd.load(&sums[side][lane..]), simd.load(&out[lane..]));
+                            simd.store(simd.mul_add(sum, scale, old), &mut out[lane..]);
+                        }
                     }
                 }
                 Ending::Logits { scale } => {
-                    for (logit, sum) in part(route.row, first, count).iter_mut().zip(sums) {
-                        *logit = scale * sum;
+                    for (route, Sums(sums)) in rows {
+                        let logits = sums[side].map(|sum| scale * sum);
+                        part(route.row, first, count).copy_from_slice(&logits[..count]);
                     }
                 }
             }
@@ -92,21 +111,16 @@ impl Outputs<'_> {
     }
 }
 
-/// Turns pairs of gate and input into hidden values.
+/// Hidden values that one tile gives.
+const HIDDEN: usize = TILE_ROWS / 2;
+
+/// Turns two tiles' pairs of gate and input into hidden values, which replace the first tile's.
 #[inline(always)]
-fn activate<S: Simd>(
-    simd: S,
-    activation: Activation,
-    pairs: &[f32; TILE_ROWS],
-) -> [f32; TILE_ROWS / 2] {
-    // Only the even lanes are kept, so the vectors need no more sorting than this.
-    let (mut ups, mut products) = ([0.0; TILE_ROWS], [0.0; TILE_ROWS]);
-    for (lane, up) in ups.iter_mut().enumerate() {
-        *up = pairs[lane | 1];
-    }
-    let one = simd.splat(1.0);
+fn activate<S: Simd>(simd: S, activation: Activation, sums: &mut [[f32; TILE_ROWS]; 2]) {
+    let (pairs, one) = (sums.as_flattened_mut(), simd.splat(1.0));
     for lane in (0..TILE_ROWS).step_by(S::LANES) {
-        let (gate, up) = (simd.load(&pairs[lane..]), simd.load(&ups[lane..]));
+        let [gate, up] =
+            simd.unzip(simd.load(&pairs[2 * lane..]), simd.load(&pairs[2 * lane + S::LANES..]));
         let (gate, up, steepness) = match activation {
             Activation::Swiglu => (gate, up, 1.0),
             Activation::ClampedSwiglu { alpha, limit } => {
@@ -115,7 +129,6 @@ fn activate<S: Simd>(
             }
         };
         let decay = simd.exp2(simd.mul(gate, simd.splat(-steepness * LOG2_E)));
-        simd.store(simd.mul(simd.div(gate, simd.add(one, decay)), up), &mut products[lane..]);
+        simd.store(simd.mul(simd.div(gate, simd.add(one, decay)), up), &mut pairs[lane..]);
     }
-    std::array::from_fn(|index| products[2 * index])
 }

@@ -74,8 +74,7 @@ impl Quantised {
 
 /// The rows to be multiplied: one for each row of the batch, or one for each route.
 pub struct Source<'a> {
-    pub values: &'a [f32],
-    pub columns: usize,
+    pub rows: &'a Rows,
     /// Weights and epsilon.
     pub norm: Option<(&'a [f32], f32)>,
 }
@@ -95,8 +94,8 @@ impl Inputs {
         routes: &Routes,
         format: Format,
     ) {
-        self.blocks = source.columns / BLOCK_COLUMNS;
-        let units = (source.values.len() / source.columns).div_ceil(UNIT_ROWS);
+        self.blocks = source.rows.width() / BLOCK_COLUMNS;
+        let units = source.rows.count().div_ceil(UNIT_ROWS);
         if let Format::Coded(coding) = format {
             let blocks = self.divide(routes);
             pool.run(units, &|units| {
@@ -125,7 +124,7 @@ impl Inputs {
     }
 
     fn divide<T: Pod>(&mut self, routes: &Routes) -> Divided<'_, T> {
-        self.memory.resized(routes.routes.len() * self.blocks, size_of::<T>() / size_of::<f32>());
+        self.memory.packed(routes.routes.len() * self.blocks, size_of::<T>() / size_of::<f32>());
         Divided::new(bytemuck::cast_slice_mut(self.memory.values_mut()))
     }
 }
@@ -140,11 +139,11 @@ impl Source<'_> {
         out: &Divided<T>,
         encode: impl Fn(&Floats) -> T,
     ) {
-        let (rows, blocks) = (self.values.len() / self.columns, self.columns / BLOCK_COLUMNS);
+        let (rows, blocks) = (self.rows.count(), self.rows.width() / BLOCK_COLUMNS);
         let copies = routes.routes.len() / rows;
         let mut encoded = Vec::with_capacity(blocks);
         for row in unit * UNIT_ROWS..rows.min((unit + 1) * UNIT_ROWS) {
-            let values = &self.values[row * self.columns..][..self.columns];
+            let values = self.rows.row(row);
             let factor = match self.norm {
                 Some((_, epsilon)) => inverse_rms(values, epsilon),
                 None => 1.0,

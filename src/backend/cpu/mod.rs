@@ -163,14 +163,12 @@ impl Cpu {
         }
 
         let (buffers, rows) = (&mut self.buffers, self.rows.len());
-        buffers.residual.resized(rows, shape.width);
-        buffers.heads.resized(rows, shape.query_width() + 2 * shape.kv_width());
-        buffers.logits.resized(0, shape.vocabulary);
-        buffers.turns.resized(rows, shape.head_dim);
+        buffers.residual.spaced(rows, shape.width);
+        buffers.heads.spaced(rows, shape.query_width() + 2 * shape.kv_width());
+        buffers.logits.packed(0, shape.vocabulary);
+        buffers.turns.spaced(rows, 2 * shape.head_dim);
         for (index, row) in self.rows.iter().enumerate() {
-            let turns = self.plan.rope.turns(row.position).chain(std::iter::repeat([1.0, 0.0]));
-            let pairs = buffers.turns.row_mut(index).as_chunks_mut().0;
-            pairs.iter_mut().zip(turns).for_each(|(pair, turn)| *pair = turn);
+            rotate::write_turns(&self.plan.rope, row.position, buffers.turns.row_mut(index));
         }
         self.direct.direct(rows);
         Ok(())

@@ -28,21 +28,26 @@ impl Cpu {
             Input::Attention => (&buffers.attention, None),
             Input::Hidden => (&buffers.hidden, None),
         };
-        let source = Source { values: values.values(), columns: matrix.columns, norm };
+        let source = Source { rows: values, norm };
         self.inputs.prepare((&mut self.pool, set), &source, routes, matrix.format);
 
         let out = match ending {
             Ending::Rotate { .. } | Ending::Heads { .. } => &mut buffers.heads,
             Ending::Residual { .. } => &mut buffers.residual,
-            Ending::Route => buffers.scores.resized(rows, matrix.rows),
-            Ending::Gate(_) => buffers.hidden.resized(routes.routes.len(), matrix.rows / 2),
-            Ending::Logits { .. } => buffers.logits.resized(rows, matrix.rows),
+            Ending::Route => buffers.scores.spaced(rows, matrix.rows),
+            Ending::Gate(_) => buffers.hidden.spaced(routes.routes.len(), matrix.rows / 2),
+            Ending::Logits { .. } => buffers.logits.packed(rows, matrix.rows),
         };
         let outputs = Outputs {
             project,
-            width: out.width(),
+            stride: out.stride(),
             values: Divided::new(out.values_mut()),
-            rotation: Rotation::new(&self.plan.shape, &self.rows, &buffers.turns, &self.cache),
+            rotation: Rotation {
+                shape: &self.plan.shape,
+                rows: &self.rows,
+                turns: &buffers.turns,
+                cache: &self.cache,
+            },
         };
 
         let (inputs, order) =
@@ -67,16 +72,14 @@ impl Cpu {
                     let sums = &mut sums[..routes.len()];
                     sums.fill(Sums(tiles.map(|tile| outputs.bias(group.expert, tile))));
                     multiply(simd, &product, sums);
-                    for side in 0..if tiles[0] == tiles[1] { 1 } else { 2 } {
-                        // SAFETY: no other unit has this tile of these rows.
-                        unsafe { outputs.end(simd, tiles[side], routes, sums, side) };
-                    }
+                    // SAFETY: no other unit has these tiles of these rows.
+                    unsafe { outputs.end(simd, tiles, routes, sums) };
                 }
             });
         });
 
         if *ending == Ending::Route {
-            let scores = buffers.scores.values().chunks_exact(matrix.rows);
+            let scores = (0..rows).map(|row| buffers.scores.row(row));
             self.routed.choose(scores, self.plan.shape.active_experts);
         }
     }

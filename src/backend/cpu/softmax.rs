@@ -87,8 +87,8 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(head_dim: usize) -> Self {
         let (mut scores, mut partials) = (Rows::default(), Rows::default());
-        scores.resized(TOGETHER, SEGMENT);
-        partials.resized(TOGETHER, Partial::width(head_dim));
+        scores.packed(TOGETHER, SEGMENT);
+        partials.packed(TOGETHER, Partial::width(head_dim));
         Self { head_dim, queries: Vec::new(), visible: Vec::new(), scores, partials }
     }
 

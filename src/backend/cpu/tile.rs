@@ -7,6 +7,8 @@
 // The indices select registers: these loops must unroll, and read best as they would in assembly.
 #![allow(clippy::needless_range_loop)]
 
+use std::slice;
+
 use super::input::{Floats, Inputs, Quantised};
 use super::routes::Group;
 use super::simd::{Simd, prefetch};
@@ -226,20 +228,14 @@ impl<
         }
         // Two groups make two chains of each row already.
         let together = INTERLEAVED / GROUPS;
-        let mut row = 0;
-        while row + together <= sums.len() {
-            Self::add_rows(
-                simd,
-                &weights,
-                &inputs[row..][..together],
-                &mut sums[row..][..together],
-                first,
-            );
-            row += together;
+        let inputs = &inputs[..sums.len()];
+        let (inputs, last_inputs) = inputs.split_at(sums.len() - sums.len() % together);
+        let (sums, last_sums) = sums.split_at_mut(inputs.len());
+        for (inputs, sums) in inputs.chunks_exact(together).zip(sums.chunks_exact_mut(together)) {
+            Self::add_rows(simd, &weights, &inputs[..together], &mut sums[..together], first);
         }
-        while row < sums.len() {
-            Self::add_rows(simd, &weights, &inputs[row..][..1], &mut sums[row..][..1], first);
-            row += 1;
+        for (input, sums) in last_inputs.iter().zip(last_sums) {
+            Self::add_rows(simd, &weights, slice::from_ref(input), slice::from_mut(sums), first);
         }
     }
 }

@@ -96,8 +96,11 @@ fn fix_outputs(project: &mut Project, outputs: Vec<f32>) {
 fn every_format_multiplies_as_its_decoder_reads_it() {
     for encoding in &ENCODINGS {
         let shape = Shape { layers: 0, width: 512, vocabulary: 263, ..NARROW };
-        let plan = random_plan_of(shape, encoding, Features::default());
-        // In the odd row, an input on the edge between two int8 levels rounds the other way.
+        let mut plan = random_plan_of(shape, encoding, Features::default());
+        // Round norm weights would put many inputs exactly between two int8 levels.
+        let uneven = (0..512).map(|column| 1.0 + (column as f32).sin() / 2.0);
+        projects(&mut plan).next().unwrap().input = Input::Normed(uneven.collect());
+        // In the odd row, one is still close enough to round the other way.
         assert_matches_twin(&plan, &tokens(7), 0.8, 1e-5, encoding.name);
     }
 }

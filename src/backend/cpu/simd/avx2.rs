@@ -75,6 +75,12 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
         fn max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
         fn min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+        fn unzip(a: __m256, b: __m256) -> [__m256; 2] = {
+            let low = _mm256_permute2f128_ps::<0x20>(a, b);
+            let high = _mm256_permute2f128_ps::<0x31>(a, b);
+            [_mm256_shuffle_ps::<0x88>(low, high), _mm256_shuffle_ps::<0xdd>(low, high)]
+        };
+        fn swap_pairs(values: __m256) -> __m256 = _mm256_permute_ps::<0b10_11_00_01>(values);
         fn highest(values: __m256) -> f32 = reduce!(_mm_max_ps, values);
         fn total(values: __m256) -> f32 = reduce!(_mm_add_ps, values);
 

@@ -52,6 +52,12 @@ unsafe impl Simd for Avx512 {
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
         fn max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
         fn min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+        fn unzip(a: __m512, b: __m512) -> [__m512; 2] = {
+            let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let odd = _mm512_or_si512(even, _mm512_set1_epi32(1));
+            [_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b)]
+        };
+        fn swap_pairs(values: __m512) -> __m512 = _mm512_permute_ps::<0b10_11_00_01>(values);
         fn highest(values: __m512) -> f32 = _mm512_reduce_max_ps(values);
         fn total(values: __m512) -> f32 = _mm512_reduce_add_ps(values);
 

@@ -136,6 +136,10 @@ pub(super) unsafe trait Simd: Copy {
     fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// NaN if `b` is.
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// The even lanes of `a` and then `b`, and likewise the odd ones.
+    fn unzip(self, a: Self::Floats, b: Self::Floats) -> [Self::Floats; 2];
+    /// Exchanges each even lane with the odd one after it.
+    fn swap_pairs(self, values: Self::Floats) -> Self::Floats;
     /// The highest lane.
     fn highest(self, values: Self::Floats) -> f32;
     /// The sum of the lanes.

@@ -47,6 +47,7 @@ unsafe impl Simd for Portable {
         fn mul(a: Floats, b: Floats) -> Floats = a[i] * b[i];
         fn div(a: Floats, b: Floats) -> Floats = a[i] / b[i];
         fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats = a[i] * b[i] + c[i];
+        fn swap_pairs(values: Floats) -> Floats = values[i ^ 1];
         fn max(a: Floats, b: Floats) -> Floats = if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: Floats, b: Floats) -> Floats = if a[i] < b[i] { a[i] } else { b[i] };
 
@@ -67,6 +68,11 @@ unsafe impl Simd for Portable {
     #[inline]
     fn splat(self, value: f32) -> Floats {
         [value; LANES]
+    }
+
+    #[inline]
+    fn unzip(self, a: Floats, b: Floats) -> [Floats; 2] {
+        [[a[0], a[2], b[0], b[2]], [a[1], a[3], b[1], b[3]]]
     }
 
     #[inline]
