@@ -1,6 +1,6 @@
 //! The CPU back end, through every instruction set that this processor has, against a scalar twin.
 
-mod twin;
+pub mod twin;
 
 use std::sync::Arc;
 
