@@ -14,8 +14,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-/// Longer than the usual gap between two steps, and far shorter than a time slice.
-const SPIN: Duration = Duration::from_micros(200);
+/// How long a waiting thread keeps its core to itself: the usual gap between two steps.
+const SPIN: Duration = Duration::from_micros(20);
+/// How long it then stays awake, giving way to any other thread: the gap between two tokens.
+const AWAKE: Duration = Duration::from_micros(600);
 
 // The fields of `Board::door`.
 const INSIDE: u64 = OPEN - 1;
@@ -187,14 +189,15 @@ impl Board {
     }
 }
 
-/// Whether `done` became true within [`SPIN`].
+/// Whether `done` became true within [`AWAKE`].
 fn spin_until(done: impl Fn() -> bool) -> bool {
     let start = Instant::now();
     while !done() {
-        if start.elapsed() > SPIN {
-            return false;
+        match start.elapsed() {
+            waited if waited < SPIN => std::hint::spin_loop(),
+            waited if waited < AWAKE => thread::yield_now(),
+            _ => return false,
         }
-        std::hint::spin_loop();
     }
     true
 }
