@@ -6,12 +6,14 @@
 pub mod cpu;
 pub mod opencl;
 mod pick;
+mod select;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 pub use pick::Pick;
+pub use select::{Device, Opened, Settings, open, open_cpu, warm_up};
 
 /// Positions in one page of the key-value cache. A page holds them for every layer.
 pub const PAGE_POSITIONS: usize = 32;
@@ -50,6 +52,7 @@ pub trait Backend: Send {
     fn logits(&mut self) -> Result<&[f32]>;
 
     /// Waits for the last `forward` and chooses a token for each of its outputs, in order.
+    /// This spends the logits: a device applies penalties to them in place.
     fn pick(&mut self, picks: &[Pick]) -> Result<Vec<u32>> {
         let logits = self.logits()?;
         let rows = logits.chunks_exact(logits.len() / picks.len());
@@ -58,4 +61,9 @@ pub trait Backend: Send {
 
     /// Runs the plan as `forward` does, and gives the time that each of its steps took.
     fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>>;
+
+    /// What the user should hear of since the last call, such as a fast path that was given up.
+    fn take_notices(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }

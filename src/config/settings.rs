@@ -9,7 +9,7 @@ use crate::engine;
 pub struct Settings {
     pub profile: String,
     pub model: crate::model::Settings,
-    pub compute: toml::Table,
+    pub compute: crate::backend::Settings,
     pub engine: engine::Settings,
     pub sampling: engine::Sampling,
     pub chat: toml::Table,

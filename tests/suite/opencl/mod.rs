@@ -1,1 +1,170 @@
-//! Tests.
+//! The OpenCL back end against the scalar twin, on every path that the best device can take.
+
+mod picking;
+
+use std::sync::Arc;
+
+use mica::backend::opencl::{self, OpenCl, Path, Tuning, relative_error};
+use mica::backend::{Backend, PAGE_POSITIONS, Span};
+use mica::model::plan::*;
+use mica::quant::{ENCODINGS, Encoding};
+
+use crate::cpu::twin;
+use crate::support::{self, Features, Noise, random_matrix, random_plan, random_plan_of};
+
+/// Activations are f16, which moves logits by about a tenth of this.
+const TOLERANCE: f32 = 0.02;
+
+const NARROW: Shape = Shape {
+    layers: 1,
+    width: 32,
+    heads: 2,
+    kv_heads: 1,
+    head_dim: 16,
+    hidden: 32,
+    experts: 1,
+    active_experts: 1,
+    vocabulary: 301,
+    context: 8192,
+};
+
+fn encoding(name: &str) -> &'static Encoding {
+    Encoding::named(name).unwrap()
+}
+
+fn tokens(count: usize) -> Vec<u32> {
+    Noise(count as u64).bytes(count).into_iter().map(u32::from).collect()
+}
+
+fn device() -> Option<&'static opencl::Device> {
+    opencl::best(opencl::devices()).or_else(|| {
+        support::skip("no OpenCL device");
+        None
+    })
+}
+
+/// The plan on each path, and again as separate launches where that path has a resident one.
+fn backends(plan: &Plan) -> impl Iterator<Item = OpenCl> + use<> {
+    let plan = Arc::new(plan.clone());
+    let tunings = device().into_iter().flat_map(|device| {
+        let defaults = Path::all_for(&device.limits).map(|path| Tuning::new(path, &device.limits));
+        let separate = Tuning::new(Path::all_for(&device.limits).next().unwrap(), &device.limits);
+        let separate = separate.resident.then_some(Tuning { resident: false, ..separate });
+        defaults.chain(separate).map(move |tuning| (device, tuning))
+    });
+    tunings.map(move |(device, tuning)| {
+        let folder = tempfile::tempdir().unwrap();
+        OpenCl::open_with(&plan, device, vec![tuning.clone()], folder.path())
+            .unwrap_or_else(|error| panic!("{tuning:?}: {error:#}"))
+    })
+}
+
+/// The logits after every token, from batches of these sizes, with the pages in reverse order.
+fn run(backend: &mut OpenCl, tokens: &[u32], batches: &[usize]) -> Vec<f32> {
+    let count = tokens.len().div_ceil(PAGE_POSITIONS);
+    backend.reserve_pages(count).unwrap();
+    let pages: Vec<u32> = (0..count as u32).rev().collect();
+    let (mut logits, mut start) = (Vec::new(), 0);
+    for &rows in batches {
+        backend
+            .forward(&[Span {
+                tokens: &tokens[start..start + rows],
+                start,
+                pages: &pages,
+                outputs: rows,
+            }])
+            .unwrap();
+        logits.extend(backend.logits().unwrap());
+        start += rows;
+    }
+    assert_eq!(backend.take_notices(), [""; 0]);
+    logits
+}
+
+#[track_caller]
+fn assert_matches_twin(plan: &Plan, batches: &[usize]) {
+    let tokens = tokens(batches.iter().sum());
+    let expected = twin::logits(plan, &tokens);
+    for mut backend in backends(plan) {
+        let logits = run(&mut backend, &tokens, batches);
+        let rows = logits.chunks(plan.shape.vocabulary).zip(&expected);
+        let mut errors = rows.map(|(found, expected)| relative_error(found, expected));
+        for &rows in batches {
+            // A near tie between experts may go either way, in one row in a while.
+            let spared = if plan.shape.experts > 1 { rows / 10 } else { 0 };
+            let errors: Vec<_> = errors.by_ref().take(rows).collect();
+            let close = errors.iter().filter(|&&error| error < TOLERANCE).count();
+            assert!(close + spared >= rows, "{rows} rows on {}: {errors:?}", backend.device());
+        }
+    }
+}
+
+#[test]
+fn a_dense_model_matches_in_batches_of_every_size() {
+    assert_matches_twin(
+        &random_plan(encoding("Q4_0"), Features::default()),
+        &[1, 1, 3, 8, 13, 150, 1, 30, 5],
+    );
+}
+
+#[test]
+fn experts_biases_sinks_windows_and_head_norms_match() {
+    assert_matches_twin(
+        &random_plan(encoding("MXFP4"), Features::ALL),
+        &[1, 1, 3, 11, 150, 1, 30, 5],
+    );
+}
+
+#[test]
+fn every_format_matches() {
+    let shape = Shape {
+        layers: 4,
+        width: 256,
+        heads: 2,
+        kv_heads: 2,
+        head_dim: 128,
+        hidden: 512,
+        ..NARROW
+    };
+    let mut plan = random_plan_of(shape, encoding("Q6_K"), Features::default());
+    let projects = plan.steps.iter_mut().filter_map(|step| match step {
+        Step::Project(project) => Some(&mut project.matrix),
+        _ => None,
+    });
+    let replaced = projects.zip(&ENCODINGS).map(|(matrix, encoding)| {
+        *matrix =
+            random_matrix(encoding, [1, matrix.rows, matrix.columns], encoding.gguf_id.into());
+    });
+    assert_eq!(replaced.count(), ENCODINGS.len());
+    assert_matches_twin(&plan, &[1, 2, 40, 1]);
+}
+
+#[test]
+fn a_long_context_matches_with_its_keys_split() {
+    let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
+    assert_matches_twin(&plan, &[256, 256, 256, 256, 1, 30, 3, 1]);
+}
+
+#[test]
+fn sequences_share_a_batch_and_a_copied_page() {
+    let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
+    let first = tokens(44);
+    let second = [&first[..40], &tokens(3)].concat();
+    let expected = [&first, &second].map(|tokens| twin::logits(&plan, tokens).pop().unwrap());
+    for mut backend in backends(&plan) {
+        backend.reserve_pages(2).unwrap();
+        backend
+            .forward(&[Span { tokens: &first[..40], start: 0, pages: &[0, 1], outputs: 0 }])
+            .unwrap();
+        assert!(backend.logits().unwrap().is_empty());
+        backend.reserve_pages(5).unwrap();
+        backend.copy_page(1, 4).unwrap();
+        let span = |tokens, pages| Span { tokens, start: 40, pages, outputs: 1 };
+        backend.forward(&[span(&first[40..], &[0, 1]), span(&second[40..], &[0, 4])]).unwrap();
+        let logits = backend.logits().unwrap();
+        assert_eq!(logits.len(), 2 * NARROW.vocabulary);
+        for (found, expected) in logits.chunks(NARROW.vocabulary).zip(&expected) {
+            assert!(relative_error(found, expected) < TOLERANCE);
+        }
+    }
+}

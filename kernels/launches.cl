@@ -1,0 +1,115 @@
+// The kernels, as macros that the host instantiates for each kind of step in the plan.
+
+typedef union {
+    FewLocal project;
+    AttendLocal attend;
+} StepLocal;
+
+INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLocal *shared, Grid *grid) {
+    if (!grid) {
+        attend_keys(kind, false, step, memory, attend_job(kind, memory, get_group_id(0)), shared, 0);
+        return;
+    }
+#if RESIDENT
+    uint jobs = attend_job_count(kind, memory);
+    if (get_group_id(0) >= jobs) await_inputs(grid);
+    // Waiting again for a later job returns at once, and is the sync that frees the local memory.
+    for (uint index = get_group_id(0); index < jobs; index += get_num_groups(0))
+        attend_keys(kind, false, step, memory, attend_job(kind, memory, index), shared, grid);
+    if (key_splits(kind, memory) > 1) {
+        arrive(grid);
+        await_inputs(grid);
+        merge_splits(kind, false, memory);
+    }
+#endif
+}
+
+// One step for a few rows, as a launch of its own or as part of the resident one. Embedding and
+// norming heads take any number of rows.
+INLINE void run_step(const Kind kind, Step step, Memory memory, global const uchar *matrix, local StepLocal *shared, Grid *grid) {
+    switch (kind.operation) {
+    case EMBED:
+        embed(kind, memory, matrix);
+        break;
+    case PROJECT:
+        project_few(kind, step, memory, matrix, &shared->project, grid);
+        break;
+    case NORM_HEADS:
+        await_inputs(grid);
+        norm_heads(step, memory);
+        break;
+    case ATTEND:
+        attend_few(kind, step, memory, &shared->attend, grid);
+        break;
+    }
+}
+
+#define KIND(number) ((Kind)KIND_##number)
+
+#define STEP_KERNEL(number)                                                \
+    KERNEL(FEW_WARPS) step_##number(STEP_PARAMETERS) {                     \
+        LOCAL(StepLocal, shared);                                          \
+        run_step(KIND(number), step, MEMORY, arena + step.weights, shared, 0); \
+    }
+
+#define NORM_KERNEL(number)                            \
+    KERNEL(FEW_WARPS) norm_##number(STEP_PARAMETERS) { \
+        local GroupSum sum;                            \
+        norm_row(KIND(number), step, MEMORY, &sum);    \
+    }
+
+#define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes)         \
+    KERNEL(warps) project_many_##number##_##variant(STEP_PARAMETERS) {                                 \
+        typedef struct { uint4 words[stages * stage_bytes / 16]; } Stages;                             \
+        LOCAL(Stages, shared);                                                                         \
+        const Tiling tiling = {warps, panels, stage_blocks, stages, stage_bytes};                      \
+        project_many(KIND(number), tiling, step, MEMORY, arena + step.weights, (local uchar *)shared); \
+    }
+
+#define ATTEND_KERNELS(number)                                                                         \
+    KERNEL(ATTEND_WARPS) attend_many_##number(STEP_PARAMETERS) {                                       \
+        local AttendLocal shared;                                                                      \
+        AttendJob job = attend_job(KIND(number), MEMORY, get_group_id(0));                             \
+        attend_keys(KIND(number), true, step, MEMORY, job, &shared, 0);                                \
+    }                                                                                                  \
+    KERNEL(FEW_WARPS) merge_few_##number(STEP_PARAMETERS) { merge_splits(KIND(number), false, MEMORY); } \
+    KERNEL(FEW_WARPS) merge_many_##number(STEP_PARAMETERS) { merge_splits(KIND(number), true, MEMORY); }
+
+#if RESIDENT
+
+typedef struct {
+    StepLocal step;
+#if RING_SLOTS
+    Ring ring;
+#endif
+} ResidentLocal;
+
+#define RESIDENT_CASE(number)                                                              \
+    case number:                                                                           \
+        run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); \
+        break;
+
+// The whole plan, with one group on each compute unit. With no rows it only meets at one barrier,
+// which shows whether the groups run together.
+KERNEL(FEW_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
+                           global const uchar *arena2, global const uchar *arena3) {
+    LOCAL(ResidentLocal, shared);
+    Grid grid = {MEMORY, {arena0, arena1, arena2, arena3}};
+    if (batch.rows == 0) {
+        arrive(&grid);
+        await_inputs(&grid);
+        return;
+    }
+#if RING_SLOTS
+    open_ring(&grid, &shared->ring, shared->step.project.routes);
+#endif
+    for (; grid.step < STEP_COUNT; grid.step++) {
+        const Step step = STEPS[grid.step];
+        if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
+        switch (step.kind) { EACH_KIND(RESIDENT_CASE) }
+        arrive(&grid);
+    }
+    if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();
+}
+
+#endif

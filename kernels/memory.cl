@@ -1,0 +1,172 @@
+// What the host describes, and where each value lies. The structs mirror those in the host's
+// `layout.rs` and `batch.rs`; `quant/format.rs` defines the layout of weights.
+
+enum { CODED, F32, F16, BF16 };
+enum { HALF_SCALES, EXPONENT_SCALES, TWO_LEVEL_SCALES };
+
+typedef struct {
+    uint type, bits, group, scales;
+    bool offsets, tabled;
+    uint zero;  // a level is its code, or its entry in the table, less this
+    uint table[4];
+    uint block_bytes, header_bytes, scales_at, offsets_at;
+} Format;
+
+enum { EMBED, PROJECT, NORM_HEADS, ATTEND };
+enum { FROM_NORM, FROM_ATTENTION, FROM_HIDDEN };
+enum { ROTATE, HEADS, ROUTE, SWIGLU, CLAMPED_SWIGLU, RESIDUAL, LOGITS };
+
+// What steps of one kind have in common, from layer to layer.
+typedef struct {
+    uint operation, input, ending;
+    Format format;
+    uint tiles, columns, tile_bytes;
+    bool routed;  // the matrix has several experts
+    bool biased;  // it has a bias, or attention has sinks
+    uint first;   // its first output's place among the heads
+    uint window;  // 0 sees everything
+    float scale, alpha, limit;
+    uint job_tiles, unit_blocks;  // see project_few.cl
+} Kind;
+
+typedef struct {
+    ulong weights;  // bytes into the arena
+    uint arena, kind, layer;
+    uint norm, bias;  // floats into the vectors
+    uint unused;
+} Step;
+
+typedef struct {
+    uint rows, outputs, query_tiles, key_splits;
+    uint rows_at, outputs_at, query_tiles_at;  // words into the tables
+    uint timed;
+} Batch;
+
+typedef struct {
+    uint token, position, page;
+} Row;
+
+// Queries that attend together. A span's queries for one key head are numbered row by row.
+typedef struct {
+    uint span_row, span_position, first_query, queries, pages_at;
+} QueryTile;
+
+typedef struct {
+    uint expert;
+    float score;
+} Route;
+
+typedef struct {
+    uint expert, rows;
+} Panel;
+
+typedef struct {
+    Batch batch;
+    global uint *tables;
+    global const float *vectors;
+    global uchar *scratch;
+    global ushort *cache;
+    global float *logits;
+} Memory;
+
+#define MEMORY_PARAMETERS                                                                     \
+    const Batch batch, global uint *tables, global const float *vectors, global uchar *scratch, \
+        global ushort *cache, global float *logits
+#define STEP_PARAMETERS MEMORY_PARAMETERS, const Step step, global const uchar *arena
+#define MEMORY ((Memory){batch, tables, vectors, scratch, cache, logits})
+
+// One of the activation buffers, whose shapes are listed in `layout.rs`.
+#define SCRATCH(type, memory, name) ((global type *)((memory).scratch + name##_AT))
+
+#define TILE_ROWS 16
+#define BLOCK_COLUMNS 32
+#define WORD_BYTES 64
+#define PANEL_ROWS 64
+#define QUERY_WIDTH (QUERY_HEADS * HEAD_DIM)
+#define KV_WIDTH (KV_HEADS * HEAD_DIM)
+#define HEADS_PER_KEY (QUERY_HEADS / KV_HEADS)
+
+INLINE Row row_of(Memory memory, uint row) {
+    return ((global const Row *)(memory.tables + memory.batch.rows_at))[row];
+}
+
+// The logits are made only for the outputs, so that step numbers its rows among them.
+INLINE uint rows_in(const Kind kind, Memory memory) {
+    return kind.ending == LOGITS ? memory.batch.outputs : memory.batch.rows;
+}
+
+INLINE uint batch_row(const Kind kind, Memory memory, uint row) {
+    return kind.ending == LOGITS ? memory.tables[memory.batch.outputs_at + row] : row;
+}
+
+// A projection's input is f16, laid out for the way it is multiplied.
+//
+// For a few rows, each block is ordered so that one 16-byte load gives a lane the columns of its
+// two slices. An odd number of blocks from row to row keeps rows in different memory banks.
+#define FEW_STRIDE(columns) ((columns) | BLOCK_COLUMNS)
+
+// For many, rows form panels of 64, and a panel is cut into strips of 8 columns.
+INLINE uint input_index(const bool many, const uint columns, uint row, uint column) {
+    if (many) {
+        uint panel = row / PANEL_ROWS * PANEL_ROWS * columns;
+        return panel + (column / 8 * PANEL_ROWS + row % PANEL_ROWS) * 8 + column % 8;
+    }
+    uint pair = column % BLOCK_COLUMNS / 2;
+    uint block = row * FEW_STRIDE(columns) + column / BLOCK_COLUMNS * BLOCK_COLUMNS;
+    return block + 8 * (pair % 4) + 2 * (pair / 4) + column % 2;
+}
+
+INLINE global ushort *input_of(const Kind kind, Memory memory) {
+    return kind.input == FROM_NORM        ? SCRATCH(ushort, memory, NORMED)
+           : kind.input == FROM_ATTENTION ? SCRATCH(ushort, memory, ATTENTION)
+                                          : SCRATCH(ushort, memory, HIDDEN);
+}
+
+// The cache is [page][layer][key head][keys, values], and each of those is [16 positions][16
+// dimensions] squares, each stored as the 32 lanes load the left operand of a matrix instruction.
+#define HEAD_PAGE (PAGE_POSITIONS * HEAD_DIM)
+#define HEAD_SQUARES (HEAD_DIM / 16)
+
+INLINE global ushort *cached_keys(Memory memory, uint page, uint layer, uint head) {
+    return memory.cache + ((ulong)page * LAYERS * KV_HEADS + layer * KV_HEADS + head) * 2 * HEAD_PAGE;
+}
+
+INLINE uint square_index(uint position, uint dimension, uint row, uint column) {
+    uint square = position / 16 * HEAD_SQUARES + dimension / 16;
+    uint holder = row % 8 * 4 + column % 8 / 2;
+    return square * 256 + holder * 8 + column / 8 * 4 + row / 8 * 2 + column % 2;
+}
+
+// `position` is within the page. A square of keys has a row for each position.
+INLINE uint key_index(uint position, uint dimension) {
+    return square_index(position, dimension, position % 16, dimension % 16);
+}
+
+// A square of values has a row for each dimension, even ones first, so a lane gets adjacent ones.
+INLINE uint value_index(uint position, uint dimension) {
+    uint row = dimension % 16 / 2 + dimension % 2 * 8;
+    return HEAD_PAGE + square_index(position, dimension, row, position % 16);
+}
+
+// A few consecutive blocks of one tile, with their strip's header if the format has one.
+typedef struct {
+    Bytes header, blocks;
+} Unit;
+
+INLINE Unit unit_at(const Format format, global const uchar *tile, uint block) {
+    uint strip = block / 8;
+    Unit unit = {global_bytes(tile + strip * (format.header_bytes + 8 * format.block_bytes)),
+                 global_bytes(tile + (strip + 1) * format.header_bytes + block * format.block_bytes)};
+    return unit;
+}
+
+// A unit that was copied to local memory, header first.
+INLINE Unit copied_unit(const Format format, local const uchar *at) {
+    Unit unit = {local_bytes(at), local_bytes(at + format.header_bytes)};
+    return unit;
+}
+
+INLINE Unit later_block(const Format format, Unit unit, uint blocks) {
+    unit.blocks = skip(unit.blocks, blocks * format.block_bytes);
+    return unit;
+}

@@ -1,0 +1,105 @@
+// Choosing a token, as `backend/pick.rs` describes and with the same noise. One group to an output.
+
+#define PICK_ITEMS (PICK_WARPS * LANES)
+#define NO_TOKEN UINT_MAX
+
+typedef struct {
+    float temperature, top_p, min_p, penalty;
+    uint top_k, seed_low, seed_high;
+    uint penalised_at, penalised_count, allowed_at;  // words into the picks; 0 allows every token
+} Pick;
+
+// What a pass over the logits finds: the token with the highest key, and a weight and a count.
+typedef struct {
+    float key;
+    uint token;
+    float weight;
+    uint count;
+} Tally;
+
+INLINE Tally combine(Tally a, Tally b) {
+    bool is_b = b.key > a.key || (b.key == a.key && b.token < a.token);
+    return (Tally){is_b ? b.key : a.key, is_b ? b.token : a.token, a.weight + b.weight, a.count + b.count};
+}
+
+INLINE Tally tally_group(Tally own, local Tally *tallies) {
+    sync_group();
+    tallies[item()] = own;
+    UNROLL for (uint left = PICK_ITEMS / 4; left > 0; left /= 4) {
+        sync_group();
+        local Tally *at = tallies + item();
+        if (item() < left) *at = combine(combine(at[0], at[left]), combine(at[2 * left], at[3 * left]));
+    }
+    sync_group();
+    return tallies[0];
+}
+
+INLINE uint mix_bits(uint x) {
+    x = (x ^ x >> 16) * 0x7feb352du;
+    x = (x ^ x >> 15) * 0x846ca68bu;
+    return x ^ x >> 16;
+}
+
+INLINE float gumbel(Pick pick, uint token) {
+    uint bits = mix_bits(mix_bits(token ^ mix_bits(pick.seed_low)) ^ pick.seed_high);
+    return -log(-log(((bits >> 9) + 0.5f) * 0x1p-23f));
+}
+
+// Four adjacent logits from `first`, with minus infinity for those not allowed.
+INLINE float4 allowed_logits(global const float *logits, global const uint *allowed, uint first) {
+    uint bits = allowed ? allowed[first / 32] >> first % 32 : 15;
+    int4 kept = ((uint4)bits & (uint4)(1, 2, 4, 8)) != 0 & (uint4)(0, 1, 2, 3) + first < VOCABULARY;
+    return select((float4)(-INFINITY), *(global const float4 *)(logits + first), kept);
+}
+
+#define EACH_FOUR _Pragma("unroll 4") for (uint first = 4 * item(); first < VOCABULARY; first += 4 * PICK_ITEMS)
+
+INLINE float lane_of(float4 four, uint i) { return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w; }
+
+// Writes a token for each output, and after them the counter of a resident launch.
+KERNEL(PICK_WARPS) pick(global float *logits, global const uint *picks, global const uint *tables, global uint *tokens) {
+    local Tally tallies[PICK_ITEMS];
+    const Tally nothing = {-INFINITY, NO_TOKEN, 0, 0};
+    Pick pick = ((global const Pick *)picks)[get_group_id(0)];
+    global const uint *allowed = pick.allowed_at ? picks + pick.allowed_at : 0;
+    logits += (ulong)get_group_id(0) * LOGITS_STRIDE;
+    for (uint i = item(); i < pick.penalised_count; i += PICK_ITEMS) {
+        global float *logit = logits + picks[pick.penalised_at + i];
+        *logit = *logit > 0 ? *logit / pick.penalty : *logit * pick.penalty;
+    }
+    barrier(CLK_GLOBAL_MEM_FENCE);
+
+    Tally own = nothing;
+    EACH_FOUR {
+        float4 four = allowed_logits(logits, allowed, first);
+        UNROLL for (uint i = 0; i < 4; i++) own = combine(own, (Tally){lane_of(four, i), first + i, 0, isnan(lane_of(four, i))});
+    }
+    Tally best = tally_group(own, tallies);
+    uint token = best.count == 0 && isfinite(best.key) ? best.token : NO_TOKEN;
+
+    // Each round weighs the tokens above the last winner, which decides whether the filters keep it,
+    // and finds the winner among them in case they do not. The first round weighs every token.
+    float bar = -INFINITY, total = 0, coolness = 1 / pick.temperature, least = log(fmin(pick.min_p, 1));
+    bool is_open = pick.temperature > 0 && token != NO_TOKEN;
+    while (is_open) {
+        own = nothing;
+        EACH_FOUR {
+            float4 four = allowed_logits(logits, allowed, first);
+            UNROLL for (uint i = 0; i < 4; i++) {
+                float score = (lane_of(four, i) - best.key) * coolness;
+                if (lane_of(four, i) > bar && score >= -24) {
+                    float key = score >= least ? score + gumbel(pick, first + i) : -INFINITY;
+                    own = combine(own, (Tally){key, first + i, native_exp(score), 1});
+                }
+            }
+        }
+        Tally ahead = tally_group(own, tallies);
+        bool passes = (pick.top_k == 0 || ahead.count < pick.top_k) && (pick.top_p >= 1 || ahead.weight < pick.top_p * total);
+        is_open = ahead.count > 0 && (bar == -INFINITY || !passes);
+        if (bar == -INFINITY) total = ahead.weight;
+        if (is_open) bar = logits[token = ahead.token];
+        is_open &= bar < best.key;
+    }
+    if (item() == 0) tokens[get_group_id(0)] = token;
+    if (get_global_id(0) == 0) tokens[get_num_groups(0)] = tables[0];
+}

@@ -1,0 +1,54 @@
+//! The trial that a newly built program must pass: a few tokens, beside the CPU back end.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use crate::backend::cpu::Cpu;
+use crate::backend::{Backend, Span};
+use crate::model::Plan;
+
+/// The CPU's 8-bit activations move logits by a few percent. A broken kernel moves them by about 1.
+const TOLERANCE: f32 = 0.25;
+/// The rows of each batch, and how many are compared: many rows, a few, and one at a time.
+const BATCHES: [(&str, &[usize], usize); 3] =
+    [("many rows", &[40], 3), ("a few rows", &[3], 3), ("one row", &[1, 1, 1], 1)];
+
+/// Gives the largest error, relative to the size of the logits.
+pub fn check(plan: &Arc<Plan>, backend: &mut dyn Backend) -> Result<f32> {
+    let mut cpu = Cpu::new(Arc::clone(plan), 0)?;
+    let vocabulary = plan.shape.vocabulary;
+    let tokens: Vec<u32> =
+        (1..=64).map(|index| (index * 7919 % vocabulary.min(8192)) as u32).collect();
+    cpu.reserve_pages(2)?;
+    backend.reserve_pages(2)?;
+    let (mut start, mut worst) = (0, 0f32);
+    for (name, batches, outputs) in BATCHES {
+        let mut errors = Vec::new();
+        for rows in batches {
+            let span =
+                Span { tokens: &tokens[start..start + rows], start, pages: &[1, 0], outputs };
+            backend.forward(&[span])?;
+            cpu.forward(&[span])?;
+            let rows_of_both =
+                backend.logits()?.chunks(vocabulary).zip(cpu.logits()?.chunks(vocabulary));
+            errors.extend(rows_of_both.map(|(found, expected)| relative_error(found, expected)));
+            start += rows;
+        }
+        // The median, since a near tie between experts may go either way in one row.
+        errors.sort_by(f32::total_cmp);
+        let error = errors[errors.len() / 2];
+        ensure!(
+            error < TOLERANCE,
+            "its logits for {name} differ from the CPU's by {:.0}%",
+            100.0 * error
+        );
+        worst = worst.max(error);
+    }
+    Ok(worst)
+}
+
+pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    let wrong: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (wrong / expected.iter().map(|b| b * b).sum::<f32>()).sqrt()
+}

@@ -1,0 +1,132 @@
+//! Choosing a back end, and saying why when it is not the GPU.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow};
+use serde::Deserialize;
+
+use super::Backend;
+use super::cpu::Cpu;
+use super::opencl::{self, OpenCl};
+use crate::model::Plan;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub device: Device,
+    /// For the CPU back end; 0 is one for each core.
+    pub threads: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Device {
+    /// The best GPU, else the CPU back end.
+    Auto,
+    Cpu,
+    /// The OpenCL device with this number, or the best of any type.
+    OpenCl(Option<usize>),
+}
+
+pub struct Opened {
+    pub backend: Box<dyn Backend>,
+    pub is_cpu: bool,
+    /// Why a GPU, or one of its fast paths, is not in use.
+    pub notices: Vec<String>,
+}
+
+/// Starts the GPU's driver in the background, so that it is ready when the model is.
+pub fn warm_up(settings: &Settings) {
+    let device = settings.device;
+    if device != Device::Cpu {
+        std::thread::spawn(move || device.find().map(|found| found.context().map(drop)));
+    }
+}
+
+/// A device that was asked for by name is used or is an error; `auto` falls back to the CPU.
+pub fn open(plan: &Arc<Plan>, settings: &Settings) -> Result<Opened> {
+    if settings.device == Device::Cpu {
+        return Ok(Opened {
+            backend: open_cpu(plan, settings)?,
+            is_cpu: true,
+            notices: Vec::new(),
+        });
+    }
+    let opened = settings.device.find().and_then(|device| {
+        OpenCl::open(plan, device).with_context(|| format!("cannot use {}", device.name))
+    });
+    match opened {
+        Ok(mut backend) => Ok(Opened {
+            notices: backend.take_notices(),
+            backend: Box::new(backend),
+            is_cpu: false,
+        }),
+        Err(error) if settings.device == Device::Auto => Ok(Opened {
+            backend: open_cpu(plan, settings)?,
+            is_cpu: true,
+            notices: vec![format!("Running on the CPU: {error:#}.")],
+        }),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn open_cpu(plan: &Arc<Plan>, settings: &Settings) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(Cpu::new(Arc::clone(plan), settings.threads)?))
+}
+
+impl Device {
+    /// The OpenCL device that this choice stands for.
+    pub fn find(self) -> Result<&'static opencl::Device> {
+        let all = opencl::devices();
+        let missing = |what| anyhow!("no {what} was found{}", opencl::advice());
+        match self {
+            Self::Cpu => Err(anyhow!("the CPU back end does not use OpenCL")),
+            Self::Auto => {
+                opencl::best(all).filter(|best| best.is_gpu()).ok_or_else(|| missing("GPU"))
+            }
+            Self::OpenCl(None) => opencl::best(all).ok_or_else(|| missing("OpenCL device")),
+            Self::OpenCl(Some(number)) => all
+                .get(number)
+                .with_context(|| format!("there is no device {self}; `mica devices` lists them")),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Some(Self::Auto),
+            "cpu" => Some(Self::Cpu),
+            "opencl" => Some(Self::OpenCl(None)),
+            other => other
+                .strip_prefix("opencl:")
+                .and_then(|n| n.parse().ok())
+                .map(Some)
+                .map(Self::OpenCl),
+        }
+        .with_context(|| format!("{text:?} is not a device; use auto, cpu, opencl or opencl:N"))
+    }
+}
+
+impl TryFrom<String> for Device {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::OpenCl(None) => f.write_str("opencl"),
+            Self::OpenCl(Some(number)) => write!(f, "opencl:{number}"),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Choosing tokens on the device.
+
+use mica::backend::Pick;
+
+use super::*;
+
+#[test]
+fn the_device_chooses_the_tokens_that_the_host_would() {
+    let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
+    let tokens = tokens(100);
+    let penalised: Vec<u32> = (0..301).step_by(3).collect();
+    let warm = Pick { temperature: 1.3, ..Pick::GREEDY };
+    let settings = [
+        Pick::GREEDY,
+        warm,
+        Pick { top_k: 5, ..warm },
+        Pick { top_p: 0.3, ..warm },
+        Pick { min_p: 0.4, ..warm },
+        Pick { penalty: 2.5, penalised: &penalised, ..Pick::GREEDY },
+        Pick { allowed: Some(&[0, 0x0f0f_1234, 1]), top_k: 3, ..warm },
+    ];
+    for mut backend in backends(&plan) {
+        for setting in settings {
+            let logits = run(&mut backend, &tokens, &[tokens.len()]);
+            let picks: Vec<_> =
+                (0..100).map(|row| Pick { seed: row * 0x1_0000_0003, ..setting }).collect();
+            let rows = picks.iter().zip(logits.chunks(NARROW.vocabulary));
+            let expected: Vec<_> =
+                rows.map(|(pick, logits)| pick.choose(logits).unwrap()).collect();
+            assert_eq!(backend.pick(&picks).unwrap(), expected, "{setting:?}");
+        }
+        run(&mut backend, &tokens, &[1]);
+        assert!(backend.pick(&[Pick { allowed: Some(&[]), ..warm }]).is_err());
+    }
+}
