@@ -1,0 +1,257 @@
+//! From a conversation to the tokens that a model reads.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use chrono::NaiveDate;
+use serde_json::{Value, json};
+
+use super::calls;
+use super::dialect::{CallShape, Dialect};
+use super::form::{Form, PROBE, joined, thinking, with};
+use super::guard::Guard;
+use super::message::{Message, Role, ToolCall, ToolSpec, short_id};
+use crate::model::Tokenizer;
+
+/// Everything that a prompt depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask<'a> {
+    /// System messages at the start are the custom prompt.
+    pub messages: &'a [Message],
+    pub tools: &'a [ToolSpec],
+    pub dialect: &'static Dialect,
+    pub date: NaiveDate,
+    pub think: bool,
+    pub citations: bool,
+    pub hallucinations: bool,
+}
+
+/// A model's templates and tokenizer.
+pub struct Prompter {
+    tokenizer: Arc<Tokenizer>,
+    guard: Guard,
+    /// The variables that every rendering has.
+    plain: Value,
+    chat: Form,
+    /// Some models have a second template for when they are given tools.
+    tool: Option<Form>,
+    dialect: &'static Dialect,
+}
+
+impl Prompter {
+    pub fn new(tokenizer: Arc<Tokenizer>) -> Result<Self> {
+        let defaults = &tokenizer.defaults;
+        let source = defaults.template.as_deref();
+        let source = source.context("the model has no chat template; choose one made for chat")?;
+        let text = |token: Option<u32>| tokenizer.decode(token.as_slice());
+        let plain = json!({
+            "bos_token": text(defaults.bos),
+            "eos_token": text(defaults.eos),
+            "tools": null,
+            "documents": null,
+            "add_generation_prompt": true,
+        });
+        let tool_source = defaults.tool_template.as_deref();
+        Ok(Self {
+            guard: Guard::new(tokenizer.control_tokens().map(|(_, text)| text))?,
+            chat: Form::new(source, &plain)?,
+            tool: tool_source.map(|source| Form::new(source, &plain)).transpose()?,
+            dialect: Dialect::of_template(tool_source.unwrap_or(source)),
+            plain,
+            tokenizer,
+        })
+    }
+
+    /// The dialect that the template speaks.
+    pub fn dialect(&self) -> &'static Dialect {
+        self.dialect
+    }
+
+    pub fn takes_tools(&self) -> bool {
+        self.form(true).takes_tools
+    }
+
+    pub fn has_thinking_switch(&self) -> bool {
+        self.chat.has_switch
+    }
+
+    /// The prompt, up to where the reply starts.
+    pub fn render(&self, ask: Ask) -> Result<Prompt<'_>> {
+        let form = self.form(!ask.tools.is_empty());
+        let features = self.features(ask, form);
+        let leading =
+            ask.messages.iter().take_while(|message| message.role == Role::System).count();
+        let (custom, history) = ask.messages.split_at(leading);
+        let custom = custom.iter().fold(String::new(), |all, one| joined(&all, one.content.trim()));
+
+        let mut history = self.adapt(history, form, ask.dialect);
+        if let Some(system) = form.system(&self.guard.hide(&custom), &features, ask.date) {
+            match history.first_mut().filter(|_| !form.takes_system) {
+                Some(first) => first.content = joined(&system, &first.content),
+                None => history.insert(0, Message::system(system)),
+            }
+        }
+        let messages = json!({"messages": Value::from_iter(history.iter().map(as_variable))});
+        let hidden =
+            form.template.render(&with(&with(&self.plain, features), messages), ask.date)?;
+        Ok(Prompt { prompter: self, hidden })
+    }
+
+    /// As much of the next prompt as does not depend on what the user says next.
+    pub fn render_ahead(&self, ask: Ask) -> Result<Prompt<'_>> {
+        let messages = [ask.messages, &[Message::user(PROBE)]].concat();
+        let mut prompt = self.render(Ask { messages: &messages, ..ask })?;
+        prompt.hidden.truncate(prompt.hidden.rfind(PROBE).unwrap_or(0));
+        Ok(prompt)
+    }
+
+    fn form(&self, with_tools: bool) -> &Form {
+        self.tool.as_ref().filter(|_| with_tools).unwrap_or(&self.chat)
+    }
+
+    fn features(&self, ask: Ask, form: &Form) -> Value {
+        let mut features = thinking(ask.think);
+        if !ask.tools.is_empty() {
+            let tools = ask.tools.iter().map(|tool| json!({"type": "function", "function": tool}));
+            features["tools"] = self.guard.hide_json(&tools.collect());
+        }
+        let documents = (1..).zip(ask.messages.iter().flat_map(|message| &message.documents));
+        let documents: Vec<Value> = documents
+            .map(|(id, document)| json!({"doc_id": id, "title": document.name, "text": document.text}))
+            .collect();
+        if form.takes_documents && !documents.is_empty() {
+            features["documents"] = self.guard.hide_json(&documents.into());
+            for (name, on) in [("citations", ask.citations), ("hallucinations", ask.hallucinations)]
+            {
+                if on {
+                    features["controls"][name] = true.into();
+                }
+            }
+        }
+        features
+    }
+
+    /// Guards the history, and recasts what the template has no place for.
+    fn adapt(&self, history: &[Message], form: &Form, dialect: &Dialect) -> Vec<Message> {
+        let hide = |text: &str| self.guard.hide(text);
+        let calls = dialect.calls.filter(|_| form.takes_tools);
+        let singly = calls.is_some_and(|calls| {
+            matches!(calls.shape, CallShape::Bare | CallShape::Addressed { .. })
+        });
+        let mut adapted: Vec<Message> = Vec::new();
+        for mut message in if singly { one_call_each(history) } else { history.to_vec() } {
+            if !form.takes_documents {
+                message.content = message.quoting_documents();
+            }
+            (message.content, message.reasoning) =
+                (hide(&message.content), hide(&message.reasoning));
+            let made = std::mem::take(&mut message.tool_calls);
+            match calls {
+                None if message.role == Role::Tool => {
+                    message = Message::user(format!("A tool returned:\n{}", message.content));
+                }
+                Some(_) if form.writes_calls => {
+                    let guarded = |call: ToolCall| ToolCall {
+                        name: hide(&call.name),
+                        arguments: self.guard.hide_json(&call.arguments),
+                        ..call
+                    };
+                    message.tool_calls = made.into_iter().map(guarded).collect();
+                }
+                Some(calls) if !made.is_empty() => {
+                    message.content += &calls::write(calls, &made, hide)
+                }
+                _ => {}
+            }
+            // Some templates insist that user and assistant take turns.
+            match (adapted.last_mut(), message.role) {
+                (_, Role::Assistant)
+                    if message.content.is_empty() && message.tool_calls.is_empty() => {}
+                (Some(last), Role::User) if last.role == Role::User => {
+                    last.content = joined(&last.content, &message.content);
+                }
+                _ => adapted.push(message),
+            }
+        }
+        adapted
+    }
+}
+
+/// Gives each call a message of its own, followed by its result.
+fn one_call_each(history: &[Message]) -> Vec<Message> {
+    let mut split = Vec::new();
+    let mut waiting: &[ToolCall] = &[];
+    for message in history {
+        let position = |id| waiting.iter().position(|call| &call.id == id);
+        if let Some(later @ 1..) = message.tool_call_id.as_ref().and_then(position) {
+            split.push(Message {
+                tool_calls: vec![waiting[later].clone()],
+                ..Message::assistant("")
+            });
+        }
+        if message.role == Role::Assistant {
+            waiting = &message.tool_calls;
+        }
+        let tool_calls = message.tool_calls.iter().take(1).cloned().collect();
+        split.push(Message { tool_calls, ..message.clone() });
+    }
+    split
+}
+
+/// A message in the shape that transformers gives to templates.
+fn as_variable(message: &Message) -> Value {
+    let id = |id: &str| short_id(BuildHasherDefault::<DefaultHasher>::new().hash_one(id));
+    let mut variable = json!({"role": message.role, "content": message.content});
+    if let Some(answered) = &message.tool_call_id {
+        variable["tool_call_id"] = id(answered).into();
+    }
+    if !message.tool_calls.is_empty() {
+        let calls = message.tool_calls.iter().map(|call| {
+            let function = json!({"name": call.name, "arguments": call.arguments});
+            json!({"id": id(&call.id), "type": "function", "function": function})
+        });
+        variable["tool_calls"] = calls.collect();
+        // Only the reasoning behind a call is ever shown again. Harmony takes it or content, not both.
+        variable["reasoning_content"] = message.reasoning.clone().into();
+        if message.content.is_empty() {
+            variable["thinking"] = message.reasoning.clone().into();
+        }
+    }
+    variable
+}
+
+/// Text for a model, which remembers what in it is untrusted.
+pub struct Prompt<'a> {
+    prompter: &'a Prompter,
+    hidden: String,
+}
+
+impl Prompt<'_> {
+    pub fn push_marker(&mut self, marker: &str) {
+        self.hidden += marker;
+    }
+
+    pub fn push_text(&mut self, untrusted: &str) {
+        self.hidden += &self.prompter.guard.hide(untrusted);
+    }
+
+    pub fn ends_with_marker(&self, marker: &str) -> bool {
+        self.hidden.trim_end().ends_with(marker)
+    }
+
+    pub fn text(&self) -> String {
+        self.prompter.guard.reveal(&self.hidden).0
+    }
+
+    pub fn tokens(&self) -> Result<Vec<u32>> {
+        let tokenizer = &self.prompter.tokenizer;
+        let (text, plain) = self.prompter.guard.reveal(&self.hidden);
+        let mut tokens = tokenizer.encode_guarded(&text, &plain)?;
+        let bos = tokenizer.defaults.bos.filter(|_| tokenizer.defaults.adds_bos);
+        if let Some(bos) = bos.filter(|bos| tokens.first() != Some(bos)) {
+            tokens.insert(0, bos);
+        }
+        Ok(tokens)
+    }
+}
