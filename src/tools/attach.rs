@@ -1,0 +1,56 @@
+//! Files that the user attaches to a message.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::workspace::expand_home;
+use crate::chat::Document;
+
+const MOST_MEBIBYTES: u64 = 16;
+pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// A UTF-8 file, exactly as it is stored.
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let most = MOST_MEBIBYTES << 20;
+    File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= most, "it is larger than {MOST_MEBIBYTES} MiB");
+    String::from_utf8(bytes).ok().context("it is not UTF-8 text")
+}
+
+/// Text as a model should see it, however its file was saved.
+pub fn clean(text: &str) -> String {
+    text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n")
+}
+
+pub fn attach(path: &Path) -> Result<Document> {
+    let text = read_text(path).with_context(|| format!("cannot attach {}", path.display()))?;
+    Ok(Document { name: path.display().to_string(), text: clean(&text) })
+}
+
+/// The files that `text` names as `@path` or `@"a path"`. Any other `@word` is just a word.
+pub fn mentions(text: &str, directory: &Path) -> Result<Vec<Document>> {
+    let mut documents: Vec<Document> = Vec::new();
+    for (at, _) in text.match_indices('@') {
+        if text[..at].ends_with(|c: char| !c.is_whitespace() && c != '(') {
+            continue;
+        }
+        let rest = &text[at + 1..];
+        let word = match rest.strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next(),
+            None => rest.split(char::is_whitespace).next(),
+        };
+        let word = word.unwrap_or_default();
+        let names = [word, word.trim_end_matches(['.', ',', ';', ':', '?', '!', ')'])];
+        let paths = names.map(|name| (name, directory.join(expand_home(name))));
+        if let Some((name, path)) = paths.into_iter().find(|(_, path)| path.is_file())
+            && !documents.iter().any(|document| document.name == name)
+        {
+            documents.push(Document { name: name.into(), ..attach(&path)? });
+        }
+    }
+    Ok(documents)
+}
