@@ -12,8 +12,8 @@ pub struct Settings {
     pub compute: crate::backend::Settings,
     pub engine: engine::Settings,
     pub sampling: engine::Sampling,
-    pub chat: toml::Table,
-    pub tools: toml::Table,
+    pub chat: crate::agent::Settings,
+    pub tools: crate::tools::Settings,
     pub ui: Ui,
     pub keys: Keys,
 }
@@ -24,7 +24,13 @@ impl Settings {
         if !Ui::SHARES.contains(&self.ui.reasoning_share) {
             return Err(format!("must be from {} to {}", Ui::SHARES.start(), Ui::SHARES.end()));
         }
-        self.engine.check().and_then(|()| self.sampling.check()).map_err(|error| error.to_string())
+        let sections = [
+            self.engine.check(),
+            self.sampling.check(),
+            self.chat.dialect().map(drop),
+            self.tools.check(),
+        ];
+        sections.into_iter().collect::<Result<(), _>>().map_err(|error| error.to_string())
     }
 
     /// The model that `name` stands for.

@@ -6,6 +6,7 @@
 mod cache;
 mod draft;
 mod generation;
+pub mod grammar;
 mod request;
 mod sampling;
 mod scheduler;
@@ -19,7 +20,8 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::backend::Backend;
+use crate::backend::{self, Backend};
+use crate::model::Plan;
 use crate::model::plan::Shape;
 
 pub use generation::{Canceller, Generation};
@@ -65,6 +67,20 @@ struct Handle {
 }
 
 impl Engine {
+    /// Prepares the plan on the chosen device. The notices say why a faster one is not in use.
+    pub fn open(
+        plan: &Arc<Plan>,
+        compute: &backend::Settings,
+        settings: &Settings,
+    ) -> Result<(Self, Vec<String>)> {
+        let opened = backend::open(plan, compute)?;
+        let fallback = (!opened.backend.device().starts_with("CPU")).then(|| {
+            let (plan, compute) = (Arc::clone(plan), compute.clone());
+            Box::new(move || backend::open_cpu(&plan, &compute)) as Fallback
+        });
+        Ok((Self::start(opened.backend, fallback, &plan.shape, settings)?, opened.notices))
+    }
+
     pub fn start(
         backend: Box<dyn Backend>,
         fallback: Option<Fallback>,

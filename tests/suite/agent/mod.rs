@@ -1,1 +1,6 @@
-//! Tests.
+//! Prompts, replies, tools and the turn loop.
+
+pub mod scripted;
+mod session;
+mod splitter;
+mod turns;

@@ -1,0 +1,59 @@
+//! Where replies come from.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use anyhow::Result;
+
+use super::event::Event;
+use super::local::{self, Local};
+use super::model::{Model, Request};
+use crate::backend;
+use crate::engine::{self, Engine};
+use crate::model::{self, Progress};
+use crate::tools::Cancel;
+
+/// The settings that take a new load to change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub model: model::Settings,
+    pub compute: backend::Settings,
+    pub engine: engine::Settings,
+}
+
+impl Source {
+    /// Downloads, converts and loads as need be, emitting [`Event::Loading`]. It blocks.
+    pub fn open(&self, cancel: &Cancel, emit: &mut dyn FnMut(Event)) -> Result<Arc<dyn Model>> {
+        let stage = |stage: String| Event::Loading { stage, done: 0, total: 0 };
+        emit(stage(format!("Loading {}", self.model.name)));
+        backend::warm_up(&self.compute);
+        let loaded = self.load(cancel, emit)?;
+        emit(stage("Preparing the device".into()));
+        let (engine, notices) = Engine::open(&loaded.weights.plan, &self.compute, &self.engine)?;
+        Ok(Arc::new(Local::new(loaded.name, engine, loaded.tokenizer, notices)?))
+    }
+
+    /// The loader reports from threads of its own, and `emit` must stay on this one.
+    fn load(&self, cancel: &Cancel, emit: &mut dyn FnMut(Event)) -> Result<model::Model> {
+        let (reports, progress) = mpsc::channel();
+        thread::scope(|scope| {
+            let loader = scope.spawn(move || {
+                model::load(&self.model, &|report| match reports.send(report) {
+                    Ok(()) if !cancel.is_cancelled() => ControlFlow::Continue(()),
+                    _ => ControlFlow::Break(()),
+                })
+            });
+            for Progress { label, done, total } in progress {
+                emit(Event::Loading { stage: label, done, total });
+            }
+            loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
+
+/// The first prompt that `request` gives the model. No weights are loaded.
+pub fn prompt_text(source: &Source, request: &Request) -> Result<String> {
+    let tokenizer = model::locate(&source.model, &model::stderr_bar())?.tokenizer()?;
+    local::first_prompt(Arc::new(tokenizer), request)
+}

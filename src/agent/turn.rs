@@ -1,0 +1,160 @@
+//! The loop of replies and tool calls that makes up one turn.
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::event::{Event, Finish, Outcome, Usage};
+use super::fit;
+use super::model::{Model, Request};
+use super::settings::{Conversation, Options};
+use crate::chat::{Message, Role, ToolCall, ToolChoice};
+use crate::tools::{Action, Cancel, Decision, Toolbox};
+
+pub(super) struct Turn<'a> {
+    pub model: &'a dyn Model,
+    pub options: &'a Options,
+    pub toolbox: &'a mut Toolbox,
+    pub cancel: &'a Cancel,
+    pub emit: &'a mut dyn FnMut(Event),
+    /// Waits for the user's answer to the approval that was just emitted.
+    pub decide: &'a mut dyn FnMut() -> Decision,
+    /// How many turns the user knows to be out of the context.
+    pub dropped: &'a mut usize,
+}
+
+impl Turn<'_> {
+    pub fn run(&mut self, chat: Conversation) -> Result<Outcome> {
+        ensure!(!chat.messages.is_empty(), "there is no message to answer");
+        for failure in self.toolbox.start_servers(false, self.cancel) {
+            (self.emit)(Event::notice(failure));
+        }
+        let mut request = self.options.request(chat, self.toolbox.offered());
+        let mut usage = Usage::default();
+        // The calls whose results still hold.
+        let mut answered: Vec<ToolCall> = Vec::new();
+
+        for round in 1.. {
+            let (mut reply, outcome) = self.reply(&mut request)?;
+            usage += outcome.usage;
+            let may_call =
+                outcome.finish == Finish::Stop && request.chat.tool_choice != ToolChoice::None;
+            let asked = std::mem::take(&mut reply.tool_calls);
+            for call in asked.iter().filter(|_| may_call) {
+                let same =
+                    |other: &ToolCall| other.name == call.name && other.arguments == call.arguments;
+                if !answered.iter().chain(&reply.tool_calls).any(same) {
+                    reply.tool_calls.push(call.clone());
+                }
+            }
+
+            let calls = reply.tool_calls.clone();
+            let blank = reply.content.trim().is_empty();
+            if calls.is_empty() && blank && may_call && !request.tools.is_empty() {
+                request.chat.tool_choice = ToolChoice::None;
+                continue;
+            }
+            calls.iter().for_each(|call| (self.emit)(Event::ToolCall(call.clone())));
+            self.record(&mut request, reply);
+            if calls.is_empty() {
+                // A stop string may rightly end a response before it has begun.
+                let explained = outcome.finish != Finish::Stop || !request.sampling.stop.is_empty();
+                ensure!(!blank || explained, "the model gave no answer");
+                return Ok(Outcome { usage, ..outcome });
+            }
+
+            for call in calls {
+                let result = self.call(&call, &mut answered);
+                self.record(&mut request, result);
+            }
+            if self.cancel.is_cancelled() {
+                break;
+            }
+            request.chat.tool_choice = ToolChoice::Auto;
+            if round >= self.options.tools.max_rounds {
+                (self.emit)(Event::notice(format!(
+                    "The limit of {round} rounds of calls is reached."
+                )));
+                request.chat.tool_choice = ToolChoice::None;
+            }
+        }
+        Ok(Outcome { finish: Finish::Cancelled, usage })
+    }
+
+    /// Streams one reply, but for its calls. A reply that is continued is taken off the request.
+    fn reply(&mut self, request: &mut Request) -> Result<(Message, Outcome)> {
+        let continued =
+            request.messages.last().filter(|last| last.role == Role::Assistant).cloned();
+        let mut reply = continued.clone().unwrap_or_else(|| Message::assistant(""));
+        let context = self.model.info().context;
+        let may_drop = self.options.drop_old_turns && context > 0;
+
+        let mut attempt = |fitted: &Request, dropped: usize| {
+            self.model.reply(fitted, self.cancel, &mut |event| {
+                if std::mem::replace(self.dropped, dropped) != dropped && dropped > 0 {
+                    (self.emit)(Event::notice(fit::describe(&request.messages, dropped)));
+                }
+                match &event {
+                    Event::Reasoning { text } => reply.reasoning += text,
+                    Event::Text { text } => reply.content += text,
+                    Event::ToolCall(call) => return reply.tool_calls.push(call.clone()),
+                    _ => {}
+                }
+                (self.emit)(event);
+            })
+        };
+        let outcome =
+            if may_drop { fit::fitting(request, context, attempt) } else { attempt(request, 0) };
+        request.messages.pop_if(|_| continued.is_some());
+        match outcome {
+            Ok(outcome) => Ok((reply, outcome)),
+            Err(error) => {
+                self.record(request, Message { tool_calls: Vec::new(), ..reply });
+                Err(error)
+            }
+        }
+    }
+
+    fn record(&mut self, request: &mut Request, message: Message) {
+        if message != Message::assistant("") {
+            (self.emit)(Event::Message(message.clone()));
+            request.messages.push(message);
+        }
+    }
+
+    /// Every call gets a result, so that the conversation stays whole.
+    fn call(&mut self, call: &ToolCall, answered: &mut Vec<ToolCall>) -> Message {
+        let action = self.approve(call);
+        if action.as_ref().is_ok_and(|action| action.has_effects) {
+            answered.clear();
+        }
+        answered.push(call.clone());
+        // At about four bytes a token, no result takes over a quarter of the context.
+        let room =
+            Some(self.model.info().context).filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
+        let result = self.toolbox.run(call, action, room, self.cancel);
+        (self.emit)(Event::ToolResult {
+            id: call.id.clone(),
+            name: call.name.clone(),
+            content: result.content.clone(),
+            failed: result.failed,
+        });
+        result
+    }
+
+    fn approve(&mut self, call: &ToolCall) -> Result<Action> {
+        ensure!(!self.cancel.is_cancelled(), "stopped by the user");
+        let mut action = self.toolbox.prepare(call)?;
+        let Some(approval) = action.approval.take() else { return Ok(action) };
+        if !self.options.can_ask {
+            let (summary, tool) = (&approval.summary, &approval.tool);
+            (self.emit)(Event::notice(format!("Refused: {summary}. --allow {tool} permits it.")));
+            bail!("this needs the user's approval, and was not done");
+        }
+        (self.emit)(Event::Approval(approval.clone()));
+        match (self.decide)() {
+            Decision::Once => {}
+            Decision::Always => self.toolbox.grant(approval),
+            Decision::No => return Err(anyhow!("the user refused this, so it was not done")),
+        }
+        Ok(action)
+    }
+}
