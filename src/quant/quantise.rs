@@ -63,7 +63,8 @@ pub(super) fn block(bits: usize, weights: &[f32; BLOCK_COLUMNS], row: &mut Strip
 
     // With the levels fixed, the best scale is `cross / square`, and leaves an error that falls as
     // `cross * scale` rises. At 8 bits the search gains nothing that shows.
-    let (mut best_scale, mut best_gain) = (0.0, 0.0);
+    // A block with a NaN keeps it as its scale, so that the fault shows.
+    let (mut best_scale, mut best_gain) = (0.0 * weights.iter().sum::<f32>(), 0.0);
     for overshoot in &OVERSHOOTS[..if bits < 8 { OVERSHOOTS.len() } else { 1 }] {
         let inverse = -(zero + overshoot) / peak;
         let (mut cross, mut square) = ([0.0; LANES], [0.0; LANES]);

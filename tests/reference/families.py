@@ -56,7 +56,11 @@ GPT_OSS = {
 CASES: dict[str, tuple[str, Json]] = {
     "llama": (
         "llama",
-        {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"type": "linear", "factor": 2.0}},
+        {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rope_scaling": {"type": "linear", "factor": 2.0},
+        },
     ),
     "llama3": ("llama", {"rope_scaling": LLAMA3, "tie_word_embeddings": True}),
     "mistral": ("mistral", {"head_dim": 32, "sliding_window": 5}),
@@ -64,9 +68,17 @@ CASES: dict[str, tuple[str, Json]] = {
     "granite-moe": ("granitemoe", {**GRANITE, **EXPERTS}),
     "qwen2": (
         "qwen2",
-        {"rope_scaling": YARN, "use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+        {
+            "rope_scaling": YARN,
+            "use_sliding_window": True,
+            "sliding_window": 5,
+            "max_window_layers": 1,
+        },
     ),
-    "qwen3": ("qwen3", {"head_dim": 48, "rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}),
+    "qwen3": (
+        "qwen3",
+        {"head_dim": 48, "rope_parameters": {"rope_type": "default", "rope_theta": 500.0}},
+    ),
     "qwen3-moe": (
         "qwen3_moe",
         {
@@ -103,7 +115,11 @@ class Case:
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
         self.shapes = {k: list(v.shape) for k, v in load_file(folder / "model.safetensors").items()}
         saved = json.loads((folder / "config.json").read_text())
-        self.config = {"architectures": saved["architectures"], "model_type": model_type, **settings}
+        self.config = {
+            "architectures": saved["architectures"],
+            "model_type": model_type,
+            **settings,
+        }
         (folder / "config.json").write_text(json.dumps(self.config))
 
     def write(self, weights: Weights) -> None:
@@ -125,7 +141,9 @@ class Case:
                 for ending, (size, least, choices) in parts.items():
                     drawn = noise_bytes(tensor + ending, math.prod(size)).astype(int)
                     stored.append(torch.tensor(least + drawn % choices).byte().reshape(size))
-                    tensors.append({"name": tensor + ending, "shape": size, "bytes": [least, choices]})
+                    tensors.append(
+                        {"name": tensor + ending, "shape": size, "bytes": [least, choices]}
+                    )
                 weights[tensor] = convert_moe_packed_tensors(*stored).float().numpy()
             else:
                 description, weights[tensor] = draw(tensor, shape)
@@ -158,7 +176,9 @@ class Case:
         for tensor in reader.tensors:
             shape = list(tensor.data.shape)
             if tensor.name == "rope_freqs.weight":
-                tensors.append({"name": tensor.name, "shape": shape, "values": tensor.data.tolist()})
+                tensors.append(
+                    {"name": tensor.name, "shape": shape, "values": tensor.data.tolist()}
+                )
             else:
                 description, flat[tensor.data.astype(int)] = draw(tensor.name, shape)
                 tensors.append(description)
@@ -180,5 +200,7 @@ def records(name: str, model_type: str, settings: Json) -> list[Json]:
 
 if __name__ == "__main__":
     sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
-    cases = (records(name, kind, {**COMMON, **settings}) for name, (kind, settings) in CASES.items())
+    cases = (
+        records(name, kind, {**COMMON, **settings}) for name, (kind, settings) in CASES.items()
+    )
     save("families.jsonl", [record for case in cases for record in case])

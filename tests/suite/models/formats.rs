@@ -1,10 +1,12 @@
 //! Repacking and quantising.
 
 use mica::quant::{ENCODINGS, Encoding, Format, Matrix, Row, pack};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::support::{Noise, random_matrix};
 
-const SIZE: [usize; 2] = [19, 512];
+const SIZE: [usize; 2] = [19, 2048];
 
 fn weights(matrix: &Matrix) -> Vec<f32> {
     let mut weights = vec![0.0; matrix.rows * matrix.columns];
@@ -52,4 +54,34 @@ fn random_matrices_have_weights_of_a_useful_size() {
         let size = root_mean_square(weights(&matrix).into_iter()) * (SIZE[1] as f32).sqrt();
         assert!((0.7..1.5).contains(&size), "{encoding:?}: {size}");
     }
+}
+
+#[test]
+fn every_gguf_type_decodes_exactly_as_in_the_gguf_package() {
+    let records: Vec<Value> = super::reference("tensor_types.jsonl");
+    assert_eq!(records.len(), ENCODINGS.len());
+    for record in records {
+        let encoding = Encoding::named(record["name"].as_str().unwrap()).unwrap();
+        assert_eq!((&record["id"], &record["size"]), (&json!(encoding.gguf_id), &json!(SIZE)));
+        let stored =
+            Noise::named(encoding.name).bytes(SIZE[0] * encoding.row_bytes(SIZE[1]).unwrap());
+        // Repacked as it is, and then widened, which goes through the other decoder.
+        for format in [encoding.format, Format::F32] {
+            let mut hash = Sha256::new();
+            for weight in packed(encoding, &stored, format) {
+                hash.update(if weight.is_nan() { f32::NAN } else { weight + 0.0 }.to_le_bytes());
+            }
+            let hex: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+            assert_eq!(hex, record["sha256"], "{encoding:?} as {format:?}");
+        }
+    }
+}
+
+#[test]
+fn a_weight_that_is_no_number_is_not_hidden_by_rounding() {
+    let mut floats = vec![0.5; SIZE[0] * SIZE[1]];
+    floats[3] = f32::NAN;
+    let found =
+        packed(Encoding::named("F32").unwrap(), bytemuck::cast_slice(&floats), Format::Q4_0);
+    assert!(found[3].is_nan() && found[32] == 0.5);
 }

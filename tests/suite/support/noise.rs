@@ -1,4 +1,4 @@
-//! Seeded random numbers. `tests/reference/noise.py` draws the same ones, so that reference data
+//! Seeded random numbers. `tests/reference/common.py` draws the same ones, so that reference data
 //! can describe weights without holding them.
 
 /// SplitMix64.
