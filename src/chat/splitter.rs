@@ -159,10 +159,15 @@ impl Splitter {
         let input = mem::take(&mut self.held);
         let mut rest = input.as_str();
         while let Some(next) = rest.chars().next() {
-            // In the response, a tag just after a backtick is being quoted.
-            let quoted = self.zone == Zone::Text && self.after_backtick;
-            let mut live = self.markers.iter().filter(|(zone, ..)| *zone == self.zone && !quoted);
-            if let Some(&(_, marker, effect)) = live.clone().find(|m| rest.starts_with(m.1)) {
+            // In the response, a tag between backticks is being quoted.
+            let quoting = self.zone == Zone::Text && self.after_backtick;
+            let mut live = self.markers.iter().filter(|(zone, ..)| *zone == self.zone);
+            let found = live.clone().find(|(_, marker, _)| match rest.strip_prefix(marker) {
+                Some("") => last || !quoting,
+                Some(after) => !(quoting && after.starts_with('`')),
+                None => false,
+            });
+            if let Some(&(_, marker, effect)) = found {
                 rest = &rest[marker.len()..];
                 self.apply(marker, effect);
             } else if !last && live.any(|(_, marker, _)| marker.starts_with(rest)) {
