@@ -4,6 +4,7 @@ mod bench;
 mod chats;
 mod config;
 mod devices;
+mod inspect;
 mod models;
 mod options;
 
@@ -51,6 +52,8 @@ enum Command {
     Chats(chats::Args),
     /// Measure a model's speed
     Bench(bench::Args),
+    /// Look at one stage between text and a reply
+    Inspect(inspect::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -83,6 +86,7 @@ fn run(Cli { command, options }: Cli) -> Result<ExitCode> {
         Command::Config(args) => config::run(args, &options),
         Command::Chats(args) => chats::run(args, &options),
         Command::Bench(args) => bench::run(args, &options),
+        Command::Inspect(args) => inspect::run(args, &options),
         Command::Completions { shell } => {
             // `generate` panics on a closed pipe, so it writes to memory.
             let mut script = Vec::new();

@@ -21,8 +21,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use crate::backend::{self, Backend};
-use crate::model::Plan;
-use crate::model::plan::Shape;
+use crate::model::plan::{Plan, Shape};
 
 pub use generation::{Canceller, Generation};
 pub use request::{Constraint, Finish, Output, Request, Stats, TooLong};
@@ -74,7 +73,7 @@ impl Engine {
         settings: &Settings,
     ) -> Result<(Self, Vec<String>)> {
         let opened = backend::open(plan, compute)?;
-        let fallback = (!opened.backend.device().starts_with("CPU")).then(|| {
+        let fallback = (!opened.is_cpu).then(|| {
             let (plan, compute) = (Arc::clone(plan), compute.clone());
             Box::new(move || backend::open_cpu(&plan, &compute)) as Fallback
         });
@@ -91,7 +90,7 @@ impl Engine {
         let context = settings.context.min(shape.context);
         let device = Arc::new(Mutex::new(backend.device()));
         let settings = Settings { context, ..*settings };
-        let scheduler = Scheduler::new(backend, fallback, Arc::clone(&device), settings);
+        let scheduler = Scheduler::new(backend, fallback, Arc::clone(&device), shape, settings);
         let (requests, inbox) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("engine".into())

@@ -13,6 +13,7 @@ use super::sequence::Sequence;
 use super::speculation::Speculation;
 use super::{Fallback, Output, Settings};
 use crate::backend::{Backend, PAGE_POSITIONS, Pick};
+use crate::model::plan::Shape;
 
 /// The fewest pages worth asking a back end for.
 const FIRST_PAGES: usize = 32;
@@ -39,10 +40,13 @@ impl Scheduler {
         backend: Box<dyn Backend>,
         fallback: Option<Fallback>,
         device: Arc<Mutex<String>>,
+        shape: &Shape,
         settings: Settings,
     ) -> Self {
         // Two whole contexts, because a turn with tools uses two prompts.
         let cache = Cache::new(2 * settings.context.div_ceil(PAGE_POSITIONS) + 2);
+        // Only a GPU has a fallback.
+        let speculation = Speculation::new(fallback.is_some().then_some(shape));
         Self {
             backend,
             fallback,
@@ -52,7 +56,7 @@ impl Scheduler {
             reserved: 0,
             running: Vec::new(),
             waiting: VecDeque::new(),
-            speculation: Speculation::default(),
+            speculation,
         }
     }
 
@@ -107,6 +111,8 @@ impl Scheduler {
         if let Some(trial) = trial {
             self.speculation.observe(trial, began.elapsed());
         }
+
+        self.backend.take_notices().iter().for_each(|notice| self.announce(notice));
 
         let mut chosen = chosen.as_slice();
         for (sequence, &rows) in self.running.iter_mut().zip(&rows).filter(|(_, rows)| **rows > 0) {
@@ -240,6 +246,10 @@ impl Scheduler {
         Ok(chosen)
     }
 
+    fn announce(&self, notice: &str) {
+        self.running.iter().for_each(|sequence| sequence.send(Output::Notice(notice.into())));
+    }
+
     /// After the back end fails, the running requests start over on the fallback, or else fail.
     fn recover(&mut self, error: Error) {
         let failed = self.backend.device();
@@ -249,9 +259,9 @@ impl Scheduler {
                 let notice = format!("{failed} failed, so {device} takes over: {error:#}");
                 *self.device.lock().expect("nothing panics while holding it") = device;
                 self.backend = backend;
-                self.speculation = Speculation::default();
+                self.speculation = Speculation::new(None);
                 self.reserved = 0;
-                self.running.iter().for_each(|each| each.send(Output::Notice(notice.clone())));
+                self.announce(&notice);
                 None
             }
             Some(Err(second)) => Some(format!("{error:#}; nor can the CPU take over: {second:#}")),

@@ -97,6 +97,11 @@ impl Sequence {
         !self.watch.is_empty()
     }
 
+    /// Whether the caller expects the same reply every time.
+    pub fn is_repeatable(&self) -> bool {
+        self.sampling.seed.is_some() || self.sampling.temperature == 0.0
+    }
+
     /// Starts, or starts again, on pages that hold the first `cached` tokens.
     pub fn start(&mut self, pages: Vec<u32>, cached: usize) {
         (self.pages, self.computed) = (pages, cached);

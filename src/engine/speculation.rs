@@ -8,19 +8,24 @@ use std::time::Duration;
 
 use super::draft::{MOST_DRAFTED, Record};
 use super::sequence::Sequence;
+use crate::model::plan::Shape;
 
 /// Until measured, what one more row for each request adds to a step. It is low, so that it is tried.
 const HOPED_ROW_COST: f32 = 0.05;
+/// The same on a GPU for a mixture of experts, whose rows share few weights.
+const EXPERT_ROW_COST: f32 = 0.5;
 /// How far a measurement moves an estimate.
 const LEARNING: f32 = 0.125;
 /// How far each step moves estimates back towards hope, so that one bad spell is not final.
 const FORGETTING: f32 = 0.0005;
 
-#[derive(Default)]
 pub struct Speculation {
     pub record: Record,
     /// By the number of requests in the step.
     costs: Vec<Costs>,
+    /// A GPU's rounding can depend on a step's rows, so a reply that must be repeatable cannot let
+    /// the clock choose them. It goes by these.
+    typical: Option<Costs>,
 }
 
 /// The shape of a step: `depth` drafted rows for each request, on average and rounded up.
@@ -43,6 +48,18 @@ fn hoped(depth: usize) -> f32 {
 }
 
 impl Speculation {
+    /// `on_gpu` is the model's shape, if a GPU runs it.
+    pub fn new(on_gpu: Option<&Shape>) -> Self {
+        let typical = on_gpu.map(|shape| {
+            let row = if shape.experts > 1 { EXPERT_ROW_COST } else { HOPED_ROW_COST };
+            Costs {
+                plain: Some(1.0),
+                relative: std::array::from_fn(|depth| 1.0 + row * depth as f32),
+            }
+        });
+        Self { record: Record::default(), costs: Vec::new(), typical }
+    }
+
     /// Adds drafts to the requests that have a row, and counts them in `rows`.
     pub fn draft(&mut self, running: &mut [Sequence], rows: &mut [usize], most: usize) -> Trial {
         let mut offers: Vec<(f32, usize)> = Vec::new();
@@ -59,7 +76,8 @@ impl Speculation {
             let unmeasured = Costs { plain: None, relative: std::array::from_fn(hoped) };
             self.costs.resize(requests + 1, unmeasured);
         }
-        let depth = self.costs[requests].best_depth(requests, &offers);
+        let typical = self.typical.as_ref().filter(|_| requests == 1 && running[0].is_repeatable());
+        let depth = typical.unwrap_or(&self.costs[requests]).best_depth(requests, &offers);
         for &(_, index) in offers.iter().take(depth * requests) {
             running[index].draft_one();
             rows[index] += 1;
