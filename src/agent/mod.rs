@@ -7,6 +7,7 @@ mod event;
 mod fit;
 mod local;
 mod model;
+pub mod remote;
 mod settings;
 mod source;
 mod turn;

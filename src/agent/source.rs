@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::event::Event;
 use super::local::{self, Local};
 use super::model::{Model, Request};
+use super::remote::{self, Remote};
 use crate::backend;
 use crate::engine::{self, Engine};
 use crate::model::{self, Progress};
@@ -20,12 +21,17 @@ pub struct Source {
     pub model: model::Settings,
     pub compute: backend::Settings,
     pub engine: engine::Settings,
+    pub endpoint: remote::Settings,
 }
 
 impl Source {
     /// Downloads, converts and loads as need be, emitting [`Event::Loading`]. It blocks.
     pub fn open(&self, cancel: &Cancel, emit: &mut dyn FnMut(Event)) -> Result<Arc<dyn Model>> {
         let stage = |stage: String| Event::Loading { stage, done: 0, total: 0 };
+        if !self.endpoint.url.is_empty() {
+            emit(stage("Connecting to the endpoint".into()));
+            return Ok(Arc::new(Remote::connect(&self.endpoint, &self.model.name, cancel, emit)?));
+        }
         emit(stage(format!("Loading {}", self.model.name)));
         backend::warm_up(&self.compute);
         let loaded = self.load(cancel, emit)?;

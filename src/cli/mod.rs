@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod ask;
 mod bench;
 mod chats;
 mod config;
@@ -7,15 +8,17 @@ mod devices;
 mod inspect;
 mod models;
 mod options;
+mod serve;
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::render;
+use crate::script::Usage;
 use options::Options;
 
 const EXAMPLES: &str = "\
@@ -37,6 +40,8 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
+    ask: ask::Args,
+    #[command(flatten)]
     options: Options,
 }
 
@@ -50,6 +55,8 @@ enum Command {
     Config(config::Args),
     /// List, search, export and remove saved chats
     Chats(chats::Args),
+    /// Serve an OpenAI-compatible API, and print its URL
+    Serve(serve::Args),
     /// Measure a model's speed
     Bench(bench::Args),
     /// Look at one stage between text and a reply
@@ -57,11 +64,6 @@ enum Command {
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
-
-/// An error in how mica was called, which exits with status 2.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Usage(pub anyhow::Error);
 
 pub fn main() -> ExitCode {
     run(Cli::parse()).unwrap_or_else(|error| {
@@ -78,13 +80,14 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(Cli { command, options }: Cli) -> Result<ExitCode> {
-    let Some(command) = command else { return Ok(Cli::command().print_help().map(|()| 2.into())?) };
+fn run(Cli { command, ask, options }: Cli) -> Result<ExitCode> {
+    let Some(command) = command else { return ask::run(ask, &options) };
     match command {
         Command::Devices(args) => devices::run(args, &options),
         Command::Models(args) => models::run(args, &options),
         Command::Config(args) => config::run(args, &options),
         Command::Chats(args) => chats::run(args, &options),
+        Command::Serve(args) => return serve::run(args, &options),
         Command::Bench(args) => bench::run(args, &options),
         Command::Inspect(args) => inspect::run(args, &options),
         Command::Completions { shell } => {
@@ -100,4 +103,12 @@ fn run(Cli { command, options }: Cli) -> Result<ExitCode> {
 /// Writes a line to stdout. Unlike `println!`, it does not panic when the pipe is closed.
 fn print(line: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+/// Writes text for a program to compare. Only a terminal gets it changed, to be safe.
+fn print_exactly(text: &str) -> Result<()> {
+    let mut stdout = io::stdout();
+    let text = if stdout.is_terminal() { render::safe(text) } else { text.into() };
+    stdout.write_all(text.as_bytes())?;
+    Ok(stdout.flush()?)
 }

@@ -25,6 +25,9 @@ pub struct Options {
     /// The most tokens in a conversation
     #[arg(long, global = true, value_name = "TOKENS", help_heading = "Model")]
     context: Option<u32>,
+    /// Use this OpenAI-compatible server, and load no model here
+    #[arg(long, global = true, value_name = "URL", help_heading = "Model")]
+    endpoint: Option<String>,
 
     /// Your own system prompt
     #[arg(long, global = true, value_name = "TEXT", help_heading = "Reply")]
@@ -99,6 +102,7 @@ impl Options {
             ("--device", "compute.device", given(&self.device)),
             ("--threads", "compute.threads", given(&self.threads)),
             ("--context", "engine.context", given(&self.context)),
+            ("--endpoint", "endpoint.url", given(&self.endpoint)),
             ("--system", "chat.system", given(&self.system)),
             ("--think", "chat.think", switch(self.think, true)),
             ("--no-think", "chat.think", switch(self.no_think, false)),

@@ -14,6 +14,8 @@ pub struct Settings {
     pub sampling: engine::Sampling,
     pub chat: crate::agent::Settings,
     pub tools: crate::tools::Settings,
+    pub endpoint: crate::agent::remote::Settings,
+    pub serve: Serve,
     pub ui: Ui,
     pub keys: Keys,
 }
@@ -29,8 +31,32 @@ impl Settings {
             self.sampling.check(),
             self.chat.dialect().map(drop),
             self.tools.check(),
+            self.endpoint.check(),
         ];
         sections.into_iter().collect::<Result<(), _>>().map_err(|error| error.to_string())
+    }
+
+    /// Where replies come from.
+    pub fn source(&self) -> crate::agent::Source {
+        crate::agent::Source {
+            model: self.model.clone(),
+            compute: self.compute.clone(),
+            engine: self.engine.clone(),
+            endpoint: self.endpoint.clone(),
+        }
+    }
+
+    /// What steers a turn in the working directory, with a user at hand.
+    pub fn agent_options(&self) -> std::io::Result<crate::agent::Options> {
+        Ok(crate::agent::Options {
+            chat: self.chat.clone(),
+            tools: self.tools.clone(),
+            sampling: self.sampling.clone(),
+            schema: None,
+            directory: std::env::current_dir()?,
+            can_ask: true,
+            drop_old_turns: true,
+        })
     }
 
     /// The model that `name` stands for.
@@ -38,6 +64,15 @@ impl Settings {
         let mut aliases = self.model.aliases.iter();
         aliases.find(|(alias, _)| alias.eq_ignore_ascii_case(name)).map_or(name, |(_, model)| model)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Serve {
+    pub address: std::net::IpAddr,
+    pub port: u16,
+    pub queue: u16,
+    pub key_variable: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

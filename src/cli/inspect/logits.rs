@@ -10,6 +10,7 @@ use crate::backend::{Backend, PAGE_POSITIONS, Span};
 use crate::cli::print;
 use crate::config::Config;
 use crate::engine::log_sum_exp;
+use crate::script::status;
 
 const SHOWN: usize = 8;
 
@@ -58,12 +59,12 @@ pub fn walk(
         let outputs = end.saturating_sub(start.max(first));
         let pages = &pages[..end.div_ceil(PAGE_POSITIONS)];
         backend.forward(&[Span { tokens, start, pages, outputs }])?;
-        if outputs > 0 {
+        if let Some(outputs) = NonZeroUsize::new(outputs) {
             let logits = backend.logits()?;
             ensure!(!logits.iter().any(|logit| logit.is_nan()), "a logit is not a number");
             logits.chunks_exact(logits.len() / outputs).try_for_each(&mut visit)?;
         }
     }
-    backend.take_notices().iter().for_each(|notice| eprintln!("mica: {notice}"));
+    status::device_notices(&backend.take_notices());
     Ok(())
 }

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::engine::log_sum_exp;
 use crate::model;
 use crate::quant::Quant;
+use crate::tools;
 
 const CHUNK: usize = 512;
 /// Scoring starts half-way through a chunk, so that every token has some context.
@@ -40,7 +41,7 @@ struct Score {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let text = std::fs::read_to_string(&args.file)?;
+    let text = tools::attach(&args.file)?.text;
     let source = super::locate(config)?;
     let tokenizer = source.tokenizer()?;
     let bos = tokenizer.defaults.bos.filter(|_| tokenizer.defaults.adds_bos);

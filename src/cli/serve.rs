@@ -1,0 +1,48 @@
+//! `mica serve`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Options, print};
+use crate::agent::Cancel;
+use crate::config::{Config, Override};
+use crate::script::{self, Ending, status};
+use crate::serve::Listener;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port to listen on; 0 takes any that is free
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// The IP address to listen on. Any but loopback needs an API key in MICA_SERVE_KEY
+    #[arg(long, visible_alias = "host", value_name = "IP")]
+    address: Option<String>,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+    let mut sources = options.sources();
+    let port = args.port.map(|port| Override::flag("--port", "serve.port", i64::from(port)));
+    let address = args.address.map(|ip| Override::flag("--address", "serve.address", ip));
+    sources.overrides.extend(port.into_iter().chain(address));
+    let config = Config::load(sources)?;
+
+    let listener = Listener::bind(&config)?;
+    let model = config.source().open(&Cancel::default(), &mut |event| status::progress(&event));
+    status::clear();
+    let model = model?;
+    let info = model.info();
+    info.notices.iter().for_each(|text| status::notice(text));
+    status::notice(&format!("serving {} on {}", info.name, info.device));
+
+    // One thread is plenty for HTTP, and leaves the cores to the model.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let interrupted = script::interruption()?;
+        print(listener.url()?)?;
+        tokio::select! {
+            served = listener.serve(model, &config) => served.map(|()| ExitCode::SUCCESS),
+            () = interrupted => Ok(ExitCode::from(Ending::Interrupted as u8)),
+        }
+    })
+}
