@@ -61,7 +61,7 @@ impl Quantised {
         let correction = |sum: f32| match coding.offsets {
             true => (sum * scale).to_bits(),
             false => ((sum + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()))
-                .wrapping_mul((-zero_code(coding)).cast_unsigned()),
+                .wrapping_mul((-zero_code::<S>(coding)).cast_unsigned()),
         };
         Self {
             words: bytemuck::cast(bytes),

@@ -12,7 +12,7 @@ use std::slice;
 use super::input::{Floats, Inputs, Quantised};
 use super::routes::Group;
 use super::simd::{Simd, prefetch};
-use super::unpack::{Block, zero_code};
+use super::unpack::{Block, code_bits, zero_code};
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, Scales, TILE_ROWS};
 
 /// The most rows in one pass. Their sums take half of a small first-level cache.
@@ -232,10 +232,10 @@ impl<
         let (inputs, last_inputs) = inputs.split_at(sums.len() - sums.len() % together);
         let (sums, last_sums) = sums.split_at_mut(inputs.len());
         for (inputs, sums) in inputs.chunks_exact(together).zip(sums.chunks_exact_mut(together)) {
-            Self::add_rows(simd, &weights, &inputs[..together], &mut sums[..together], first);
+            self.add_rows(simd, &weights, &inputs[..together], &mut sums[..together], first);
         }
         for (input, sums) in last_inputs.iter().zip(last_sums) {
-            Self::add_rows(simd, &weights, slice::from_ref(input), slice::from_mut(sums), first);
+            self.add_rows(simd, &weights, slice::from_ref(input), slice::from_mut(sums), first);
         }
     }
 }
@@ -248,8 +248,6 @@ impl<
     const OFFSETS: bool,
 > CodedStep<BITS, TABLE, GROUPS, SCALES, OFFSETS>
 {
-    const CODE_BITS: usize = if TABLE { 8 } else { BITS };
-
     #[inline(always)]
     fn unpack<S: Simd>(&self, simd: S, block: Block) -> Unpacked<S> {
         let coding = &self.0;
@@ -258,7 +256,7 @@ impl<
             scales[group] = block.factor(simd, coding, group, false);
             if OFFSETS {
                 let offset = block.factor(simd, coding, group, true);
-                let zero = simd.splat(-zero_code(coding) as f32);
+                let zero = simd.splat(-zero_code::<S>(coding) as f32);
                 offsets[group] = simd.mul_add(scales[group], zero, offset);
             }
         }
@@ -268,12 +266,14 @@ impl<
     /// Takes up to [`INTERLEAVED`] rows, whose number must be a constant once this is inlined.
     #[inline(always)]
     fn add_rows<S: Simd>(
+        &self,
         simd: S,
         weights: &[Unpacked<S>; 2],
         inputs: &[Quantised],
         sums: &mut [Sums],
         first: usize,
     ) {
+        let bits = code_bits(&self.0);
         let mut dots = [[[simd.begin_dot(simd.splat_word(0)); 2]; GROUPS]; INTERLEAVED];
         if !OFFSETS {
             for row in 0..inputs.len() {
@@ -288,7 +288,7 @@ impl<
                 let input = simd.splat_word(inputs[row].slice(slice));
                 for vector in 0..S::VECTORS {
                     let dot = &mut dots[row][slice % GROUPS][vector];
-                    *dot = simd.dot(Self::CODE_BITS, *dot, weights[vector].codes[slice], input);
+                    *dot = simd.dot(bits, *dot, weights[vector].codes[slice], input);
                 }
             }
         }
@@ -298,7 +298,7 @@ impl<
                 let out = sums[row].from(first + vector * S::LANES);
                 let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
                 for group in 0..GROUPS {
-                    let dot = simd.convert(simd.end_dot(Self::CODE_BITS, dots[row][group][vector]));
+                    let dot = simd.convert(simd.end_dot(bits, dots[row][group][vector]));
                     scaled = match group {
                         0 => simd.mul(dot, scales[group]),
                         _ => simd.mul_add(dot, scales[group], scaled),

@@ -3,13 +3,23 @@
 use super::simd::Simd;
 use crate::quant::{Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES};
 
-/// The unpacked code that stands for zero.
+/// The bits in an unpacked code.
 #[inline(always)]
-pub fn zero_code(coding: &Coding) -> i32 {
+pub fn code_bits(coding: &Coding) -> usize {
     match coding.levels {
+        Levels::Linear { .. } => coding.bits,
+        Levels::Table(_) => 8,
+    }
+}
+
+/// What [`Simd::dot`] multiplies by for a weight of zero.
+#[inline(always)]
+pub fn zero_code<S: Simd>(coding: &Coding) -> i32 {
+    let zero = match coding.levels {
         Levels::Linear { zero } => zero.into(),
         Levels::Table(_) => 128,
-    }
+    };
+    if code_bits(coding) == 8 { zero - S::BYTE_BIAS } else { zero }
 }
 
 /// One vector's rows of a block.

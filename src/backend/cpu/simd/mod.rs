@@ -5,6 +5,8 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::{env, fmt};
@@ -27,33 +29,26 @@ pub(super) enum Proof {
     AvxVnni(avx2::Avx2<true>),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2<false>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
     Portable(portable::Portable),
 }
 
 /// Evaluates `body` with `simd` bound to the set's [`Simd`], and compiled for its instructions.
+#[rustfmt::skip]
 macro_rules! dispatch {
     ($set:expr, |$simd:ident| $body:expr) => {{
         use $crate::backend::cpu::simd::{Proof, Simd};
         match $set.0 {
             #[cfg(target_arch = "x86_64")]
-            Proof::Avx512($simd) => $simd.enable(
-                #[inline(always)]
-                || $body,
-            ),
+            Proof::Avx512($simd) => $simd.enable(#[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            Proof::AvxVnni($simd) => $simd.enable(
-                #[inline(always)]
-                || $body,
-            ),
+            Proof::AvxVnni($simd) => $simd.enable(#[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
-            Proof::Avx2($simd) => $simd.enable(
-                #[inline(always)]
-                || $body,
-            ),
-            Proof::Portable($simd) => $simd.enable(
-                #[inline(always)]
-                || $body,
-            ),
+            Proof::Avx2($simd) => $simd.enable(#[inline(always)] || $body),
+            #[cfg(target_arch = "aarch64")]
+            Proof::Neon($simd) => $simd.enable(#[inline(always)] || $body),
+            Proof::Portable($simd) => $simd.enable(#[inline(always)] || $body),
         }
     }};
 }
@@ -69,6 +64,8 @@ impl InstructionSet {
             avx2::Avx2::detect().map(Proof::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Proof::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Proof::Neon),
             Some(Proof::Portable(portable::Portable)),
         ];
         detected.into_iter().flatten().map(Self).collect()
@@ -115,6 +112,8 @@ pub(super) unsafe trait Simd: Copy {
     const LANES: usize;
     /// How many vectors of weights, 1 or 2, the registers can hold eight slices of.
     const VECTORS: usize;
+    /// What [`Simd::dot`] subtracts from 8-bit codes, where it multiplies only signed bytes.
+    const BYTE_BIAS: i32 = 0;
 
     type Floats: Copy;
     type Words: Copy;
@@ -222,7 +221,7 @@ pub(super) unsafe trait Simd: Copy {
 pub(super) const ROUNDER: f32 = (3 << 22) as f32;
 
 /// Defines methods of [`Simd`] whose bodies are intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[inline(always)]
@@ -233,7 +232,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 
 /// Starts to bring a cache line in from memory. Any address will do.
@@ -244,6 +243,11 @@ pub(super) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every 64-bit Arm processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }

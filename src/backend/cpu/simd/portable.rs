@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::Simd;
+use super::{ROUNDER, Simd};
 
 const LANES: usize = 4;
 type Floats = [f32; LANES];
@@ -30,7 +30,8 @@ unsafe impl Simd for Portable {
 
     type Floats = Floats;
     type Words = Words;
-    type Dot = Words;
+    /// Exact, as no sum reaches 2^22, and compilers vectorise floats more readily than bytes.
+    type Dot = Floats;
 
     fn name(self) -> &'static str {
         "portable"
@@ -101,20 +102,22 @@ unsafe impl Simd for Portable {
     }
 
     #[inline]
-    fn begin_dot(self, start: Words) -> Words {
-        start
+    fn begin_dot(self, start: Words) -> Floats {
+        self.convert(start)
     }
 
     #[inline]
-    fn dot(self, _: usize, dot: Words, codes: Words, inputs: Words) -> Words {
-        let (codes, inputs): ([u8; 4 * LANES], [i8; 4 * LANES]) =
-            (bytemuck::cast(codes), bytemuck::cast(inputs));
-        let product = |byte: usize| i32::from(codes[byte]) * i32::from(inputs[byte]);
-        from_fn(|i| dot[i].wrapping_add_signed((4 * i..4 * i + 4).map(product).sum()))
-    }
-
-    #[inline]
-    fn end_dot(self, _: usize, dot: Words) -> Words {
+    fn dot(self, _: usize, mut dot: Floats, codes: Words, inputs: Words) -> Floats {
+        for shift in [0, 8, 16, 24] {
+            let codes = self.convert(from_fn(|i| codes[i] >> shift & 255));
+            let inputs = from_fn(|i| f32::from((inputs[i] >> shift) as i8));
+            dot = self.mul_add(codes, inputs, dot);
+        }
         dot
+    }
+
+    #[inline]
+    fn end_dot(self, _: usize, dot: Floats) -> Words {
+        from_fn(|i| (dot[i] + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()))
     }
 }
