@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::{ROUNDER, Simd};
+use super::Simd;
 
 const LANES: usize = 4;
 type Floats = [f32; LANES];
@@ -30,8 +30,7 @@ unsafe impl Simd for Portable {
 
     type Floats = Floats;
     type Words = Words;
-    /// Exact, as no sum reaches 2^22, and compilers vectorise floats more readily than bytes.
-    type Dot = Floats;
+    type Dot = Words;
 
     fn name(self) -> &'static str {
         "portable"
@@ -102,22 +101,24 @@ unsafe impl Simd for Portable {
     }
 
     #[inline]
-    fn begin_dot(self, start: Words) -> Floats {
-        self.convert(start)
+    fn begin_dot(self, start: Words) -> Words {
+        start
     }
 
-    #[inline]
-    fn dot(self, _: usize, mut dot: Floats, codes: Words, inputs: Words) -> Floats {
-        for shift in [0, 8, 16, 24] {
-            let codes = self.convert(from_fn(|i| codes[i] >> shift & 255));
-            let inputs = from_fn(|i| f32::from((inputs[i] >> shift) as i8));
-            dot = self.mul_add(codes, inputs, dot);
+    #[inline(always)]
+    fn dot(self, _: usize, mut dot: Words, codes: Words, inputs: Words) -> Words {
+        for lane in 0..LANES {
+            for shift in [0, 8, 16, 24] {
+                let code = i32::from((codes[lane] >> shift) as u8);
+                let input = i32::from((inputs[lane] >> shift) as i8);
+                dot[lane] = dot[lane].wrapping_add_signed(code * input);
+            }
         }
         dot
     }
 
     #[inline]
-    fn end_dot(self, _: usize, dot: Floats) -> Words {
-        from_fn(|i| (dot[i] + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()))
+    fn end_dot(self, _: usize, dot: Words) -> Words {
+        dot
     }
 }
