@@ -1,8 +1,56 @@
-//! `mica config`.
+//! `mica config`: the settings, and where each came from.
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Options, print};
+use crate::config::{self, Config, Entry};
+use crate::render::{Theme, cells, safe};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
 
-pub fn run(_: Args, _: &super::Options) -> anyhow::Result<()> {
-    anyhow::bail!("`mica config` is not built yet")
+#[derive(Subcommand)]
+enum Command {
+    /// Print where the settings file is, or would be
+    Path,
+    /// Print every setting in force, and where it came from
+    Show,
+    /// Check the settings file and the theme
+    Check,
+    /// Open the settings file in $EDITOR, and then check it
+    Edit,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<()> {
+    let path = options.sources().path()?;
+    let check = || {
+        Theme::load(&options.config()?)?;
+        let verdict = if path.exists() { "is fine" } else { "does not exist, so the defaults apply" };
+        print(format_args!("{} {verdict}", path.display()))
+    };
+    match args.command.unwrap_or(Command::Show) {
+        Command::Path => print(path.display()),
+        Command::Show => show(&options.config()?, options.json()),
+        Command::Check => check(),
+        Command::Edit => config::edit_settings(&path).and_then(|()| check()),
+    }
+}
+
+fn show(config: &Config, as_json: bool) -> Result<()> {
+    let entries = config.entries();
+    if as_json {
+        let object = |entry: &Entry| json!({"key": entry.name(), "value": entry.value, "origin": entry.origin.to_string()});
+        return print(serde_json::Value::from_iter(entries.iter().map(object)));
+    }
+    for entry in entries {
+        let setting = format!("{} = {}", entry.name(), entry.value);
+        let padding = 48usize.saturating_sub(cells(&setting));
+        print(safe(&format!("{setting}{:padding$}  # {}", "", entry.origin)))?;
+    }
+    Ok(())
 }

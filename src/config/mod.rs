@@ -1,6 +1,7 @@
 //! Settings, laid in layers over `config/default.toml`. Each value remembers where it came from.
 
 mod document;
+mod editor;
 mod entry;
 mod keys;
 mod layers;
@@ -9,6 +10,7 @@ mod schema;
 mod settings;
 
 pub use document::Document;
+pub use editor::{edit_settings, open_in_editor};
 pub use entry::{Entry, Origin, Override};
 pub use keys::{Action, Key, Keys};
 pub use layers::{Config, Sources};
