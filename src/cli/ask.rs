@@ -56,8 +56,10 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         || options.output != Format::Text
         || args.schema.is_some();
     if args.question.is_empty() && !is_scripted && !has_pipe && io::stdout().is_terminal() {
-        // return crate::tui::run(options.config()?, crate::tui::Start { resume, files: args.files });
-        anyhow::bail!("the TUI is not built yet");
+        return crate::tui::run(
+            options.config()?,
+            crate::tui::Start { resume: None, files: args.files },
+        );
     }
 
     let documents = args.files.iter().map(|path| tools::attach(path));

@@ -49,7 +49,11 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let find = |name: Option<String>| store.find(&name.map_or(Which::Last, Which::Named));
     let export = |name, format| {
         let text = find(name)?.export(if options.json() { Format::Json } else { format });
-        print(if stdout().is_terminal() { render::safe(text.trim_end()) } else { text.trim_end().into() })
+        print(if stdout().is_terminal() {
+            render::safe(text.trim_end())
+        } else {
+            text.trim_end().into()
+        })
     };
     match args.command.unwrap_or(Command::List) {
         Command::List => list(&store.list()?, options),
@@ -65,7 +69,10 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
         Command::Rename { chat, title } => store.rename(&store.id_of(&Which::Named(chat))?, &title),
         Command::Rm { chats } => {
             // One wrong name deletes nothing.
-            let ids = chats.into_iter().map(|name| store.id_of(&Which::Named(name))).collect::<Result<Vec<_>>>()?;
+            let ids = chats
+                .into_iter()
+                .map(|name| store.id_of(&Which::Named(name)))
+                .collect::<Result<Vec<_>>>()?;
             ids.iter().try_for_each(|id| store.delete(id))
         }
     }

@@ -29,8 +29,11 @@ enum Command {
 pub fn run(args: Args, options: &Options) -> Result<()> {
     let path = options.sources().path()?;
     let check = || {
-        Theme::load(&options.config()?)?;
-        let verdict = if path.exists() { "is fine" } else { "does not exist, so the defaults apply" };
+        let config = options.config()?;
+        config.check_sections()?;
+        Theme::load(&config)?;
+        let verdict =
+            if path.exists() { "is fine" } else { "does not exist, so the defaults apply" };
         print(format_args!("{} {verdict}", path.display()))
     };
     match args.command.unwrap_or(Command::Show) {

@@ -1,4 +1,4 @@
-//! One value with its key and origin. Each is checked alone, so an error can say where it is.
+//! One value with its key and origin. Its type is checked alone, so an error can say where it is.
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -96,9 +96,29 @@ pub(super) fn settings<'a>(
             sections.iter().try_fold(&mut root, |at, part| at.get_mut(part)?.as_table_mut());
         table.expect("its key was checked").insert(name.clone(), entry.value.clone());
     }
-    let settings: Settings = root.try_into().map_err(|error| error.message().to_owned())?;
-    settings.check()?;
-    Ok(settings)
+    root.try_into().map_err(|error| error.message().to_owned())
+}
+
+/// As `settings`, with the rules that types cannot hold, some of which span several keys. A broken
+/// rule is laid to the strongest entry without which the complaint would differ.
+pub(super) fn checked(entries: &mut [Entry]) -> Result<Settings, Error> {
+    let build = |entries: &[Entry], without: Option<usize>| {
+        let kept = entries.iter().enumerate().filter(|(at, _)| Some(*at) != without);
+        settings(kept.map(|(_, entry)| entry)).and_then(|all| all.check().map(|()| all))
+    };
+    let complaint = match build(entries, None) {
+        Ok(settings) => return Ok(settings),
+        Err(complaint) => complaint,
+    };
+    let matters = |at: &usize| build(entries, Some(*at)).err().as_ref() != Some(&complaint);
+    let Some(at) = (0..entries.len()).rfind(matters) else { return Err(Error(complaint)) };
+    let entry = &mut entries[at];
+    let lower = lower_case(&entry.value);
+    if entry.value == lower {
+        return Err(entry.origin.error(complaint));
+    }
+    entry.value = lower;
+    checked(entries)
 }
 
 /// Lists the settings in `table`. The sections of the default file are opened, and nothing else.

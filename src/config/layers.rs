@@ -103,7 +103,9 @@ impl Config {
     pub fn with_model_defaults(&self, generation_config: &serde_json::Value) -> Self {
         let advice = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty"].map(|name| {
             let value = Value::try_from(generation_config.get(name)?).ok()?;
-            Entry::new(&split(&format!("sampling.{name}")), &[value], Origin::Model).ok()
+            let entry =
+                Entry::new(&split(&format!("sampling.{name}")), &[value], Origin::Model).ok()?;
+            entry::checked(&mut [entry.clone()]).is_ok().then_some(entry)
         });
         let layers =
             Layers { generation: advice.into_iter().flatten().collect(), ..self.layers.clone() };
@@ -112,6 +114,14 @@ impl Config {
 
     pub fn path(&self) -> Result<PathBuf, Error> {
         self.sources.path()
+    }
+
+    /// Checks the profiles and model sections that are not in use, too.
+    pub fn check_sections(&self) -> Result<(), Error> {
+        let Layers { file, models, profiles, .. } = &self.layers;
+        let mut sections = models.values().chain(profiles.values());
+        sections
+            .try_for_each(|section| entry::checked(&mut [&file[..], section].concat()).map(drop))
     }
 
     pub fn profile_names(&self) -> impl Iterator<Item = &str> {
@@ -138,10 +148,9 @@ impl Config {
     }
 
     fn resolve(layers: Layers, sources: Sources) -> Result<Self, Error> {
-        let build = |entries: &[Entry]| entry::settings(entries).map_err(Error);
         let profile = layers.profile()?;
         // Which model's section applies depends on all the other layers.
-        let named = build(&layers.stack(&[], profile))?;
+        let named = entry::settings(&layers.stack(&[], profile)).map_err(Error)?;
         let model = named.model_for(&named.model.name);
         let sections = layers
             .models
@@ -149,8 +158,8 @@ impl Config {
             .filter(|(name, _)| named.model_for(name).eq_ignore_ascii_case(model));
         let section: Vec<_> = sections.flat_map(|(_, entries)| entries.clone()).collect();
 
-        let applied = layers.stack(&section, profile);
-        let mut settings = build(&applied)?;
+        let mut applied = layers.stack(&section, profile);
+        let mut settings = entry::checked(&mut applied)?;
         settings.model.name = model.to_owned();
         settings
             .keys

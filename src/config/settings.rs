@@ -24,7 +24,11 @@ impl Settings {
     /// What the types alone cannot rule out.
     pub(super) fn check(&self) -> Result<(), String> {
         if !Ui::SHARES.contains(&self.ui.reasoning_share) {
-            return Err(format!("must be from {} to {}", Ui::SHARES.start(), Ui::SHARES.end()));
+            return Err(format!(
+                "ui.reasoning_share must be from {} to {}",
+                Ui::SHARES.start(),
+                Ui::SHARES.end()
+            ));
         }
         let sections = [
             self.engine.check(),

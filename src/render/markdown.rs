@@ -4,10 +4,11 @@
 //! undo it, so the rows are the same however the text arrived.
 
 use pulldown_cmark::{Event, Tag, TagEnd};
+use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::blocks::{self, Highlights};
-use super::{Theme, safe};
+use super::{Theme, plain_rows, safe};
 
 #[derive(Default)]
 pub struct Markdown {
@@ -16,6 +17,7 @@ pub struct Markdown {
     shown: usize,
     settled: Settled,
     highlights: Highlights,
+    raw: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,8 +49,10 @@ impl Markdown {
         self.highlights.pending
     }
 
-    /// Forgets the rows, as is needed before the width or the theme changes.
-    pub fn reset(&mut self) {
+    /// Forgets the rows, as is needed before the width or the theme changes. If `raw`, the next
+    /// ones show the text as it was written.
+    pub fn reset(&mut self, raw: bool) {
+        self.raw = raw;
         (self.shown, self.settled) = Default::default();
         self.rows.clear();
     }
@@ -65,6 +69,16 @@ impl Markdown {
 
         let origin = self.settled.bytes;
         let tail = &text[origin..];
+        if self.raw {
+            let rows = |text| plain_rows(text, Style::new(), width.max(1));
+            if let Some(end) = tail.rfind('\n') {
+                self.rows.extend(rows(tail[..end].trim_end_matches('\r')));
+                self.settled =
+                    Settled { bytes: origin + end + 1, rows: self.rows.len(), code_blocks: 0 };
+            }
+            let last = Some(&text[self.settled.bytes..]).filter(|line| !line.is_empty());
+            return self.rows.extend(last.into_iter().flat_map(rows));
+        }
         let mut start = 0;
         for cut in cuts(tail).into_iter().map(Some).chain([None]) {
             let piece = tail[start..cut.unwrap_or(tail.len())].replace("\r\n", "\n");

@@ -18,4 +18,4 @@ pub use markdown::{CodeBlock, Markdown, code_blocks};
 pub use printer::Printer;
 pub use safe::safe;
 pub use theme::Theme;
-pub use wrap::{Styled, cells, clip, plain_rows};
+pub use wrap::{Styled, breaks, cells, clip, graphemes, plain_rows, row_cells};

@@ -10,7 +10,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::safe;
 
 /// Calls `visit` with the bytes and width of each character as a reader counts them.
-fn graphemes(text: &str, mut visit: impl FnMut(Range<usize>, usize)) {
+pub fn graphemes(text: &str, mut visit: impl FnMut(Range<usize>, usize)) {
     if text.is_ascii() {
         (0..text.len()).for_each(|at| visit(at..at + 1, 1));
     } else {
@@ -52,6 +52,34 @@ pub fn plain_rows(text: &str, style: Style, width: usize) -> Vec<Line<'static>> 
     styled.wrap(width)
 }
 
+/// The bytes of each row of `line`. It breaks after spaces and around wide characters, and inside
+/// a word only if that cannot fit. The spaces that end a row may hang past `width`.
+pub fn breaks(line: &str, width: usize) -> Vec<Range<usize>> {
+    let mut rows = Vec::new();
+    let (mut start, mut used) = (0, 0);
+    // The last place where this row may end, and the cells before it.
+    let mut chance = None;
+    let (mut may_break, mut has_ink) = (false, false);
+    graphemes(line, |bytes, cells| {
+        let grapheme = &line[bytes.clone()];
+        let is_space = grapheme == " ";
+        let closes = cells > 1 && "，。、）！？：；」".contains(grapheme);
+        if has_ink && !is_space && !closes && (may_break || cells > 1) {
+            chance = Some((bytes.start, used));
+        }
+        while used + cells > width && used > 0 && !(is_space && has_ink) {
+            let (end, before) = chance.take().unwrap_or((bytes.start, used));
+            rows.push(start..end);
+            (start, used) = (end, used - before);
+        }
+        used += cells;
+        has_ink |= !is_space;
+        may_break = is_space || cells > 1;
+    });
+    rows.push(start..line.len());
+    rows
+}
+
 /// Safe text in runs of one style.
 #[derive(Clone, Default)]
 pub struct Styled {
@@ -80,36 +108,14 @@ impl Styled {
         &self.text
     }
 
-    /// Breaks after spaces and around wide characters, and inside a word only if it cannot fit.
     pub fn wrap(&self, width: usize) -> Vec<Line<'static>> {
         let mut rows = Vec::new();
         let mut offset = 0;
         for line in self.text.split('\n') {
-            let mut add = |bytes: Range<usize>| {
-                rows.push(self.spans(offset + bytes.start..offset + bytes.end).collect())
-            };
-            let (mut start, mut used) = (0, 0);
-            // The last place where this row may end, and the cells before it.
-            let mut chance = None;
-            let (mut may_break, mut has_ink) = (false, false);
-            graphemes(line, |bytes, cells| {
-                let is_space = &line[bytes.clone()] == " ";
-                let closes = line[bytes.clone()]
-                    .starts_with(['，', '。', '、', '）', '！', '？', '：', '；', '」']);
-                if has_ink && !is_space && !closes && (may_break || cells > 1) {
-                    chance = Some((bytes.start, used));
-                }
-                // Spaces after a word may hang past the edge, where they are dropped.
-                while used + cells > width && used > 0 && !(is_space && has_ink) {
-                    let (end, before) = chance.take().unwrap_or((bytes.start, used));
-                    add(start..start + line[start..end].trim_end_matches(' ').len());
-                    (start, used) = (end, used - before);
-                }
-                used += cells;
-                has_ink |= !is_space;
-                may_break = is_space || cells > 1;
-            });
-            add(start..start + line[start..].trim_end_matches(' ').len());
+            for row in breaks(line, width) {
+                let (start, length) = (offset + row.start, line[row].trim_end_matches(' ').len());
+                rows.push(self.spans(start..start + length).collect());
+            }
             offset += line.len() + 1;
         }
         rows
@@ -126,6 +132,6 @@ impl Styled {
     }
 }
 
-pub(super) fn row_cells(row: &Line) -> usize {
+pub fn row_cells(row: &Line) -> usize {
     row.spans.iter().map(|span| cells(&span.content)).sum()
 }

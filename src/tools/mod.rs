@@ -21,3 +21,4 @@ pub use attach::{attach, clean, mentions};
 pub use cancel::Cancel;
 pub use settings::{CommandTool, McpServer, Settings};
 pub use toolbox::{Listing, Toolbox};
+pub use workspace::expand_home;

@@ -61,7 +61,7 @@ fn an_error_names_the_line_and_the_nearest_key() {
             ":2: there is no setting `samplng.top_k`; did you mean `sampling.top_k`?",
         ),
         ("[ui]\nmouse = 3", ":2: `ui.mouse`: invalid type: integer `3`, expected a boolean"),
-        ("[ui]\nreasoning_share = 99", ":2: `ui.reasoning_share`: must be from 10 to 80"),
+        ("[ui]\nreasoning_share = 99", ":2: ui.reasoning_share must be from 10 to 80"),
         ("[profiles.unused.ui]\nlayout = 'x'", ":2: `ui.layout`: unknown variant `x`"),
         ("[keys]\nsend = ['hyper-q']", ":2: `keys.send`: `hyper-q` is not a key"),
         ("[ui]\n\ntheme = \"dark", "3 | theme = \"dark"),
