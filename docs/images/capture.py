@@ -89,7 +89,7 @@ def picture(screen: str, columns: int, rows: int) -> Image.Image:
         glyphs += [((left, top), mark, fg, face) for mark in marks]
     for glyph in glyphs:
         draw.text(*glyph)
-    return image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    return image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
 
 
 class Terminal:

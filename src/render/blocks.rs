@@ -10,7 +10,7 @@ use super::Theme;
 use super::code::Highlighter;
 use super::math::{self, Formula, MARKS};
 use super::table::Table;
-use super::wrap::{Styled, cells, clip, row_cells};
+use super::wrap::{Styled, breaks, cells, clip, row_cells};
 
 pub(super) fn parser(text: &str) -> Parser<'_> {
     Parser::new_ext(
@@ -272,12 +272,22 @@ impl Setter<'_> {
 
         let inset = if room > 8 { 2 } else { 0 };
         let mut rows = styled.wrap(room - inset);
+        let lines = styled.text().split('\n');
+        let mut continues: Vec<_> =
+            lines.flat_map(|line| breaks(line, room - inset)).map(|row| row.start > 0).collect();
         if !language.is_empty() {
             rows.insert(0, Span::styled(clip(language, room - inset), theme.muted).into());
+            continues.insert(0, false);
         }
-        for row in &mut rows {
+        for (row, continues) in rows.iter_mut().zip(continues) {
             let spare = (room - inset).saturating_sub(row_cells(row));
-            row.spans.insert(0, " ".repeat(inset).into());
+            row.spans.insert(
+                0,
+                Span::styled(
+                    if continues && inset > 0 { "↪ " } else { &"  "[..inset] },
+                    theme.muted,
+                ),
+            );
             row.spans.push(" ".repeat(spare).into());
             row.spans.iter_mut().for_each(|span| span.style = theme.code_block.patch(span.style));
         }

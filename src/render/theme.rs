@@ -178,7 +178,6 @@ impl Sheet {
     }
 
     fn parse(&self, (words, origin): &(String, Origin), use_palette: bool) -> Result<Style, Error> {
-        // `dim` stands in for a colour, so a style that sets a colour of its own ends it.
         let mut style = Style::new();
         let mut words = words.split_whitespace();
         while let Some(word) = words.next() {
@@ -192,6 +191,7 @@ impl Sheet {
                 let hint = || nearest(word, self.palette.keys().map(String::as_str));
                 let unknown =
                     || origin.error(format!("`{word}` is not a colour or an attribute{}", hint()));
+                // `dim` stands in for a colour, so a real one ends it.
                 Style::new()
                     .fg(color::parse(word).ok_or_else(unknown)?)
                     .remove_modifier(Modifier::DIM)

@@ -6,8 +6,10 @@ use crossterm::event::{KeyCode, KeyEvent};
 
 use crate::tools::{Approval, Decision};
 
-/// The prompt can open while the user is typing. No key answers it until they have paused.
-const PAUSE: Duration = Duration::from_millis(500);
+/// A key this soon after the prompt opens was pressed before it was seen.
+const GLANCE: Duration = Duration::from_millis(300);
+/// Someone who is writing a message must pause this long before a letter is an answer.
+const PAUSE: Duration = Duration::from_millis(1500);
 
 pub const ANSWERS: [(char, &str, Decision); 3] = [
     ('y', "once", Decision::Once),
@@ -18,22 +20,35 @@ pub const ANSWERS: [(char, &str, Decision); 3] = [
 pub struct Prompt {
     pub approval: Approval,
     pub scroll: usize,
-    last_key: Option<Instant>,
+    is_writing: bool,
+    answerable_at: Instant,
 }
 
 impl Prompt {
-    pub fn new(approval: Approval, last_key: Option<Instant>) -> Self {
-        Self { approval, scroll: 0, last_key }
+    pub fn new(approval: Approval, is_writing: bool, now: Instant) -> Self {
+        Self {
+            approval,
+            scroll: 0,
+            is_writing,
+            answerable_at: now + if is_writing { PAUSE } else { GLANCE },
+        }
     }
 
-    /// Whether a key at `now` still belongs to what the user was typing.
-    pub fn is_typing(&mut self, now: Instant) -> bool {
-        self.last_key = self.last_key.filter(|last| now < *last + PAUSE).map(|_| now);
-        self.last_key.is_some()
+    /// Whether letters still go to the message that the user was writing.
+    pub fn is_writing(&self, now: Instant) -> bool {
+        self.is_writing && now < self.answerable_at
     }
 
-    pub fn answer(key: KeyEvent) -> Option<Decision> {
-        let is_pressed = |letter| key.code == KeyCode::Char(letter) && key.modifiers.is_empty();
+    pub fn wrote(&mut self, now: Instant) {
+        self.answerable_at = now + PAUSE;
+    }
+
+    pub fn answer(&self, key: KeyEvent, now: Instant) -> Option<Decision> {
+        let is_pressed = |letter| {
+            key.code == KeyCode::Char(letter)
+                && key.modifiers.is_empty()
+                && now >= self.answerable_at
+        };
         let answer =
             ANSWERS.iter().find(|(letter, ..)| is_pressed(*letter)).map(|(.., decision)| *decision);
         answer.or((key.code == KeyCode::Esc).then_some(Decision::No))

@@ -42,7 +42,7 @@ impl Menu {
             Pattern::new(query, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
         let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT.match_paths()), Vec::new());
         let mut score = |choice: &Choice| {
-            let is_exact = choice.label == query;
+            let is_exact = choice.value == query;
             Some((
                 is_exact,
                 pattern.score(Utf32Str::new(&choice.label, &mut buffer), &mut matcher)?,

@@ -40,8 +40,10 @@ impl App {
                     )
                 }
                 (Some(Err(name)), _) => {
-                    let choices =
-                        COMMANDS.iter().map(|command| Choice::new(command.name, command.about()));
+                    let choices = COMMANDS.iter().map(|command| Choice {
+                        value: command.name.into(),
+                        ..Choice::new(format!("/{}", command.name), command.about())
+                    });
                     (Kind::Command, name, choices.collect())
                 }
                 (Some(Ok((name, argument))), _) if argument == word => {

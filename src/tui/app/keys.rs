@@ -79,8 +79,7 @@ impl App {
         let action = mapped.filter(|_| {
             character(key).is_none() || self.composer.is_empty() && self.layers.is_empty()
         });
-        self.selection = None;
-        self.last_key = character(key).map(|_| self.now);
+        (self.selection, self.complaint) = (None, None);
         if let Some(action @ (Action::Suspend | Action::Redraw)) = action {
             return self.act(action);
         }
@@ -90,10 +89,10 @@ impl App {
             Some(Layer::Approval(prompt)) => {
                 if action == Some(Action::Interrupt) {
                     self.stop();
-                } else if !closes && prompt.is_typing(self.now) {
-                    self.composer.insert(&String::from_iter(character(key)));
-                } else if let Some(decision) = Prompt::answer(key) {
-                    self.last_key = None;
+                } else if let Some(c) = character(key).filter(|_| prompt.is_writing(self.now)) {
+                    prompt.wrote(self.now);
+                    self.composer.insert(&c.to_string());
+                } else if let Some(decision) = prompt.answer(key, self.now) {
                     self.layers.pop();
                     self.effects.push(Effect::Answer(decision));
                 } else {
@@ -216,7 +215,7 @@ impl App {
         if text.trim().is_empty() {
             return Ok(());
         }
-        self.problem = None;
+        self.remark = None;
         let Some((name, argument)) = commands::parse(&text) else { return self.send() };
         self.composer.take();
         // A command that fails stays, to be mended.
@@ -238,7 +237,7 @@ impl App {
     }
 
     pub(super) fn act(&mut self, action: Action) -> Result<()> {
-        let side = if self.reasoning.area.is_empty() { Side::Response } else { self.focus };
+        let side = self.focused();
         let page = isize::from(self.pane(side).area.height.saturating_sub(2).max(1).cast_signed());
         let share = |by| {
             self.config
@@ -251,8 +250,8 @@ impl App {
             Action::Send => self.submit()?,
             Action::Newline => self.composer.insert("\n"),
             Action::Stop if self.run.is_some() => self.stop(),
-            Action::Stop if self.problem.is_some() => self.problem = None,
             Action::Stop if self.editing.is_some() => self.cancel_edit(),
+            Action::Stop if self.problem.is_some() => self.problem = None,
             Action::Stop => self.follow(),
             Action::Editor => self.effects.push(Effect::EditDraft(self.composer.text())),
             Action::Regenerate => self.regenerate()?,

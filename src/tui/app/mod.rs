@@ -138,14 +138,13 @@ pub struct App {
     pub(super) completion: Option<Completion>,
     /// The working directory's files, once `@` has asked for them.
     files: Option<Vec<String>>,
-    last_key: Option<Instant>,
 
     pub(super) transcript: Transcript,
     pub(super) response: Pane,
     pub(super) reasoning: Pane,
     /// The turn that the Reasoning pane last showed.
     pub(super) reasoning_of: Option<i64>,
-    pub(super) focus: Side,
+    focus: Side,
     /// A turn picked by a key or a click, until the next scroll.
     chosen: Option<usize>,
     pub(super) selection: Option<Selection>,
@@ -155,6 +154,8 @@ pub struct App {
     pub(super) remark: Option<(String, Instant)>,
     /// An error above the input, until it is mended or dismissed.
     pub(super) problem: Option<String>,
+    /// Why the last key or command did nothing, until the next key.
+    pub(super) complaint: Option<String>,
     /// The setting that `/save` would write.
     last_change: Option<Entry>,
 }
@@ -184,7 +185,7 @@ impl App {
             editing: None,
             completion: None,
             files: None,
-            last_key: None,
+
             response: Pane::default(),
             reasoning: Pane::default(),
             reasoning_of: None,
@@ -194,6 +195,7 @@ impl App {
             layers: Vec::new(),
             remark: None,
             problem: None,
+            complaint: None,
             last_change: None,
         };
         app.load();
@@ -205,23 +207,14 @@ impl App {
     pub fn update(&mut self, input: Input, now: Instant) {
         self.now = now;
         self.remark.take_if(|(_, end)| *end <= now);
-        let outcome = match input {
-            Input::Terminal(event) => self.on_terminal(event),
-            Input::SettingsChanged => self.reload(),
-            Input::Opened(chat) => self.open(chat),
-            other => {
-                self.receive(other);
-                Ok(())
-            }
-        };
-        if let Err(error) = outcome {
-            self.problem = Some(format!("{error:#}"));
-        }
-        self.save_if_due();
-    }
-
-    fn receive(&mut self, input: Input) {
+        let describe = |outcome: Result<()>| outcome.err().map(|error| format!("{error:#}"));
         match input {
+            Input::Tick => {}
+            Input::Terminal(event) => {
+                self.complaint = describe(self.on_terminal(event)).or(self.complaint.take())
+            }
+            Input::SettingsChanged => self.problem = describe(self.reload()),
+            Input::Opened(chat) => self.complaint = describe(self.open(chat)),
             Input::Agent(event) => self.on_agent(event),
             Input::Edited(text) => {
                 self.composer.set(text.trim_start_matches('\u{feff}').trim_end())
@@ -234,8 +227,8 @@ impl App {
             Input::Chats(chats) => self.show_chats(&chats),
             Input::Found { query, chats } => self.show_found(&query, &chats),
             Input::Problem(text) => self.problem = Some(text),
-            _ => {}
         }
+        self.save_if_due();
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -259,6 +252,11 @@ impl App {
 
     fn say(&mut self, text: impl Into<String>) {
         self.remark = Some((text.into(), self.now + REMARK_TIME));
+    }
+
+    /// The pane that keys scroll and search.
+    pub(super) fn focused(&self) -> Side {
+        if self.reasoning.area.is_empty() { Side::Response } else { self.focus }
     }
 
     pub(super) fn pane(&self, side: Side) -> &Pane {

@@ -51,7 +51,7 @@ pub fn matches(sheet: &Sheet, query: &str) -> Vec<Match> {
 impl App {
     pub(super) fn open_search(&mut self, query: &str) -> Result<()> {
         self.depth_in_view()?;
-        let side = if self.reasoning.area.is_empty() { Side::Response } else { self.focus };
+        let side = self.focused();
         self.layers.push(Layer::Search(Search { query: query.to_owned(), side, current: None }));
         self.find(true);
         Ok(())

@@ -5,7 +5,7 @@ use toml::Value;
 
 use super::{App, Effect, Layer, Model};
 use crate::config::{self, Config, Origin, Override};
-use crate::render::Theme;
+use crate::render::{Theme, clip};
 use crate::tools::Listing;
 use crate::tui::picker::{Choice, Picker};
 
@@ -34,7 +34,7 @@ impl App {
         let adopted =
             self.config.reload().map_err(Into::into).and_then(|config| self.adopt(config));
         adopted.context("The last good settings stay")?;
-        self.problem = None;
+
         if self.remark.is_none() {
             self.say("Settings reloaded");
         }
@@ -49,7 +49,11 @@ impl App {
     fn change(&mut self, change: Override) -> Result<()> {
         let entry = change.check()?;
         self.adopt(self.config.with(change)?)?;
-        self.say(format!("{} = {} · /save keeps it", entry.name(), entry.value));
+        self.say(format!(
+            "{} = {} · /save keeps it",
+            entry.name(),
+            clip(&entry.value.to_string(), 36)
+        ));
         self.last_change = Some(entry);
         Ok(())
     }
@@ -164,12 +168,16 @@ impl App {
             name => {
                 let listed = self.picker(TOOLS).map(|picker| picker.marked());
                 let mut offer = listed.unwrap_or_else(|| self.config.tools.offer.clone());
-                match offer.iter().position(|offered| offered == name) {
-                    Some(at) => drop(offer.remove(at)),
-                    None => offer.push(name.to_owned()),
-                }
+                let was_on =
+                    self.config.tools.enabled && offer.iter().any(|offered| offered == name);
+                offer.retain(|offered| offered != name);
+                offer.extend((!was_on).then(|| name.to_owned()));
                 self.change(Override::flag(SET, "tools.offer", offer))?;
                 self.adjust("tools.enabled", true)?;
+                self.say(format!(
+                    "{name} is {} · /save keeps it",
+                    if was_on { "off" } else { "on" }
+                ));
                 self.picker(TOOLS).into_iter().for_each(|picker| picker.toggle(name));
                 return Ok(());
             }

@@ -61,6 +61,9 @@ impl Run {
 
 impl App {
     pub(super) fn load(&mut self) {
+        if let Model::Failed(_) = self.model {
+            self.problem = None;
+        }
         self.model = Model::Loading { stage: "Loading the model".into(), done: 0, total: 0 };
         self.effects.push(Effect::Load);
     }
@@ -227,9 +230,11 @@ impl App {
                 self.warm();
             }
             Event::Tools { tools } => self.show_tools(tools),
-            Event::Approval(approval) => {
-                self.layers.push(Layer::Approval(Prompt::new(approval, self.last_key)))
-            }
+            Event::Approval(approval) => self.layers.push(Layer::Approval(Prompt::new(
+                approval,
+                !self.composer.is_empty(),
+                self.now,
+            ))),
             Event::Error { message } => {
                 // The agent works in order, so a running turn comes before any load asked for since.
                 let is_turns = self.run.as_ref().is_some_and(|run| run.phase != Phase::Waiting);

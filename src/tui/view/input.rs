@@ -104,8 +104,8 @@ fn activity(app: &App, canvas: &Canvas) -> (Line<'static>, String) {
 pub fn draw_notices(app: &App, canvas: &mut Canvas, rest: &mut Rect) {
     let theme = canvas.theme;
     let width = usize::from(padded(*rest).width).max(1);
-    let mut rows =
-        app.problem.as_ref().map_or(Vec::new(), |problem| plain_rows(problem, theme.error, width));
+    let errors = app.complaint.iter().chain(&app.problem);
+    let mut rows: Vec<_> = errors.flat_map(|error| plain_rows(error, theme.error, width)).collect();
     if let Model::Loading { stage, done, total } = &app.model {
         let share = *done as f64 / (*total).max(1) as f64;
         let amount = if *total > 0 {

@@ -29,7 +29,12 @@ impl App {
         if screen.height > 2 {
             status::draw(self, &mut canvas, take_bottom(&mut rest, 1));
         }
-        let mut cursor = input::draw(self, &mut canvas, &mut rest);
+        let mut cursor = match self.layers.last_mut() {
+            Some(Layer::Approval(prompt)) => {
+                popups::approval(prompt, self.now, &mut canvas, &mut rest)
+            }
+            _ => input::draw(self, &mut canvas, &mut rest),
+        };
         let above_input = rest;
         input::draw_notices(self, &mut canvas, &mut rest);
         panes::draw(self, &mut canvas, rest);
@@ -38,11 +43,13 @@ impl App {
         }
 
         let mut layers = std::mem::take(&mut self.layers);
-        for layer in &mut layers {
+        // Nothing may hide any part of what is being approved.
+        let is_asking = matches!(layers.last(), Some(Layer::Approval(_)));
+        for layer in layers.iter_mut().filter(|_| !is_asking) {
             cursor = match layer {
-                Layer::Search(_) => continue,
+                Layer::Search(_) | Layer::Approval(_) => continue,
                 Layer::Picker(picker) => popups::picker(picker, &mut canvas, screen),
-                Layer::Approval(prompt) => popups::approval(prompt, &mut canvas, screen),
+
                 Layer::Help { scroll } => {
                     help::keys_and_commands(self, scroll, &mut canvas, screen)
                 }

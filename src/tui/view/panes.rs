@@ -12,24 +12,17 @@ use crate::tui::app::{App, Layer, Phase, matches};
 use crate::tui::pane::Place;
 use crate::tui::transcript::Side;
 
+/// From this height on, a blank row follows each title.
+const ROOMY: u16 = 28;
+
 pub fn draw(app: &mut App, canvas: &mut Canvas, mut area: Rect) {
     let ui = &app.config.ui;
     let beside = ui.layout == Layout::Beside || ui.layout == Layout::Auto && area.width >= ui.wide;
     let share = |whole: u16| narrow(usize::from(whole) * usize::from(ui.reasoning_share) / 100);
-    // Above the response, an empty pane would only take room.
-    let may_think = app.config.chat.think && app.run.is_some();
-    let has_thought = || {
-        app.chat
-            .branch()
-            .rev()
-            .take(8)
-            .any(|turn| turn.messages.iter().any(|m| !m.reasoning.is_empty()))
-    };
-    let in_view = app.turn_in_view().map(|depth| app.chat.turn(depth));
-    let is_needed =
-        may_think || has_thought() || in_view.is_some_and(|turn| turn.thought_seconds > 0.0);
+    let (is_unfolded, most_rows) = (ui.reasoning, share(area.height));
 
-    let mut reasoning = if ui.reasoning && beside && area.width >= 20 {
+    let beside = beside && is_unfolded && area.width >= 20;
+    let mut reasoning = if beside {
         let width = share(area.width);
         area.width -= width;
         let divider = Span::styled("│", canvas.theme.border).into();
@@ -42,14 +35,18 @@ pub fn draw(app: &mut App, canvas: &mut Canvas, mut area: Rect) {
     } else {
         let rows = match area.height {
             ..4 => 0,
-            height if ui.reasoning && is_needed && height >= 8 => share(height).max(2),
+            8.. if is_unfolded => stacked_rows(app, area, most_rows),
             _ => 1,
         };
-        take_top(&mut area, rows.into())
+        take_top(&mut area, rows)
     };
     let title_rows = usize::from(area.height > 1);
     app.response.title = take_top(&mut area, title_rows);
     app.reasoning.title = take_top(&mut reasoning, 1);
+    if beside && area.height >= ROOMY {
+        take_top(&mut area, 1);
+        take_top(&mut reasoning, 1);
+    }
 
     draw_rows(app, canvas, Side::Response, padded(area));
     if app.chat.is_empty() {
@@ -67,6 +64,16 @@ pub fn draw(app: &mut App, canvas: &mut Canvas, mut area: Rect) {
         canvas.ends(padded(reasoning), span(text, canvas.theme.muted).into(), Line::default());
     }
     draw_titles(app, canvas);
+}
+
+/// The rows that the reasoning takes above the response: no more than it needs, but a steady
+/// number while the user scrolls from turn to turn.
+fn stacked_rows(app: &mut App, area: Rect, most: u16) -> usize {
+    let Some(depth) = app.turn_in_view() else { return 1 };
+    let width = padded(area).width.into();
+    let needed = 1 + app.transcript.sheet(&app.chat, depth, Side::Reasoning, width).height();
+    let is_steady = app.response.top.is_some() && !app.reasoning.area.is_empty();
+    if is_steady { most.into() } else { needed.min(most.into()) }.max(1)
 }
 
 /// Another turn's reasoning is shown from its start, unless it is still being written.
@@ -129,8 +136,7 @@ fn draw_titles(app: &App, canvas: &mut Canvas) {
     let mut title = |side, name, style: Style, about: String, aside: String| {
         let area = app.pane(side).title;
         canvas.rows(area, [&Span::styled("─".repeat(area.width.into()), theme.border).into()]);
-        let has_keys =
-            side == Side::Reasoning && app.focus == side && !app.reasoning.area.is_empty();
+        let has_keys = side == Side::Reasoning && app.focused() == side;
         let about = if about.is_empty() { about } else { format!(" · {about}") };
         let left = vec![
             span(name, if has_keys { style.reversed() } else { style }),

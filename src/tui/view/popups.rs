@@ -1,5 +1,7 @@
 //! Boxes over the chat: menus and the approval prompt.
 
+use std::time::Instant;
+
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -8,7 +10,7 @@ use super::{Canvas, narrow, span, take_bottom, take_top};
 use crate::render::{cells, clip, plain_rows};
 use crate::tui::app::{CHATS, Completion, TOOLS};
 use crate::tui::approval::{ANSWERS, Prompt};
-use crate::tui::picker::{Menu, Picker};
+use crate::tui::picker::{Choice, Menu, Picker};
 
 /// A box of at most this size, a little above the middle of `screen`.
 pub fn centred(screen: Rect, width: usize, height: usize) -> Rect {
@@ -37,7 +39,7 @@ fn menu(menu: &Menu, canvas: &mut Canvas, mut area: Rect) {
     let (theme, width, height) = (canvas.theme, usize::from(area.width), usize::from(area.height));
     let first = menu.cursor.saturating_sub(height / 2).min(menu.len().saturating_sub(height));
     let shown: Vec<_> = menu.shown().enumerate().skip(first).take(height).collect();
-    let widest = |text: fn(&crate::tui::picker::Choice) -> &str| {
+    let widest = |text: fn(&Choice) -> &str| {
         shown.iter().map(|(_, choice)| cells(text(choice))).max().unwrap_or(0)
     };
     let details = widest(|choice| &choice.detail).min(width / 2);
@@ -112,9 +114,15 @@ pub fn picker(picker: &Picker, canvas: &mut Canvas, screen: Rect) -> Option<Posi
     Some(Position::new(query.x.saturating_add(narrow(2 + cells(&picker.query))), query.y))
 }
 
-pub fn approval(prompt: &mut Prompt, canvas: &mut Canvas, mut screen: Rect) -> Option<Position> {
+/// Takes the input's place at the bottom of `rest`, so the call stays in view above it.
+pub fn approval(
+    prompt: &mut Prompt,
+    now: Instant,
+    canvas: &mut Canvas,
+    rest: &mut Rect,
+) -> Option<Position> {
     let (theme, approval) = (canvas.theme, &prompt.approval);
-    let width = usize::from(screen.width).saturating_sub(4).max(1);
+    let width = usize::from(rest.width).saturating_sub(4).max(1);
     let mut rows = plain_rows(&approval.summary, Style::new().bold(), width);
     rows.extend((!approval.detail.is_empty()).then(Line::default));
     // Splitting on line feeds alone leaves any carriage return in sight.
@@ -129,10 +137,7 @@ pub fn approval(prompt: &mut Prompt, canvas: &mut Canvas, mut screen: Rect) -> O
         rows.extend(plain_rows(line, style, width));
     }
 
-    // It takes the input's place, so the call that it is about stays in view above it.
-    let status_rows = usize::from(screen.height > 8);
-    take_bottom(&mut screen, status_rows);
-    let area = take_bottom(&mut screen, rows.len() + 4);
+    let area = take_bottom(rest, rows.len() + 4);
     let title = span(format!("Allow {}?", approval.tool), theme.warning.bold());
     let mut inner = canvas.frame(area, theme.warning, title.into(), Line::default());
     let answers = take_bottom(&mut inner, 1);
@@ -142,6 +147,11 @@ pub fn approval(prompt: &mut Prompt, canvas: &mut Canvas, mut screen: Rect) -> O
     let keys = ANSWERS.iter().flat_map(|(key, meaning, _)| {
         [Span::styled(format!(" {key} "), theme.selection), format!(" {meaning}   ").into()]
     });
-    canvas.ends(answers, keys.collect(), span(more, theme.warning).into());
+    let wait = span("Your typing goes to your message; pause to answer", theme.muted);
+    canvas.ends(
+        answers,
+        if prompt.is_writing(now) { wait.into() } else { keys.collect() },
+        span(more, theme.warning).into(),
+    );
     None
 }

@@ -42,7 +42,8 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     }
     let used = app.context_used();
     match info.map_or(0, |info| info.context) {
-        0 if used == 0 => drop(right.spans.pop()),
+        // Not every server reports its usage.
+        context if used == 0 && (context == 0 || !app.chat.is_empty()) => drop(right.spans.pop()),
         0 => right.push_span(format!("{} tokens", tokens(used))),
         context => {
             let share = used as f64 / context as f64;
