@@ -3,10 +3,10 @@
 use std::f32::consts::LOG2_E;
 
 use super::buffer::Divided;
+use super::multiply::Sums;
 use super::rotate::Rotation;
 use super::routes::Route;
 use super::simd::Simd;
-use super::tile::Sums;
 use crate::model::plan::{Activation, Ending, Project};
 use crate::quant::TILE_ROWS;
 

@@ -1,76 +1,16 @@
 //! A projection's input, in the form and order in which the tile routine reads it.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
 use super::buffer::{Divided, Rows};
-use super::pool::Pool;
+use super::pool::{Pool, Units};
+use super::quantised::Quantiser;
 use super::routes::{Group, Routes};
-use super::simd::{InstructionSet, ROUNDER, Simd, dispatch};
-use super::unpack::zero_code;
-use crate::quant::{BLOCK_COLUMNS, Coding, Format, SLICES, slice_column};
+use super::simd::{InstructionSet, dispatch};
+use crate::quant::{BLOCK_COLUMNS, Format};
 
 /// Rows that one thread prepares at a time. Their blocks are neighbours in memory.
 const UNIT_ROWS: usize = 16;
-
-/// A block's worth of one row, for float weights.
-pub type Floats = [f32; BLOCK_COLUMNS];
-
-/// A block's worth of one row as int8, for coded weights.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Quantised {
-    /// The even slices, then the odd ones.
-    words: [u32; SLICES],
-    pub scale: f32,
-    /// For each group, what makes up for codes being unsigned. If the weights have offsets it is
-    /// the f32 sum of the inputs; if not, the i32 that the dot product starts from.
-    pub corrections: [u32; 2],
-}
-
-impl Quantised {
-    #[inline(always)]
-    pub fn slice(&self, slice: usize) -> u32 {
-        self.words[slice % 2 * (SLICES / 2) + slice / 2]
-    }
-
-    #[inline(always)]
-    fn new<S: Simd>(simd: S, values: &Floats, coding: &Coding) -> Self {
-        let mut largest = simd.splat(127.0 * f32::MIN_POSITIVE);
-        for values in values.chunks_exact(S::LANES) {
-            let size = simd.and(simd.as_words(simd.load(values)), simd.splat_word(u32::MAX >> 1));
-            largest = simd.max(simd.as_floats(size), largest);
-        }
-        let scale = simd.highest(largest) * (1.0 / 127.0);
-        let (inverse, rounder) = (simd.splat(scale.recip()), simd.splat(ROUNDER));
-
-        let mut levels = [0; BLOCK_COLUMNS];
-        let mut halves = [simd.splat(0.0); 2];
-        for column in (0..BLOCK_COLUMNS).step_by(S::LANES) {
-            let rounded = simd.mul_add(simd.load(&values[column..]), inverse, rounder);
-            simd.store_bytes(simd.as_words(rounded), &mut levels[column..]);
-            halves[column / 16] = simd.add(halves[column / 16], simd.sub(rounded, rounder));
-        }
-        let sums = match coding.group {
-            BLOCK_COLUMNS => [simd.total(simd.add(halves[0], halves[1])), 0.0],
-            _ => [simd.total(halves[0]), simd.total(halves[1])],
-        };
-        let mut bytes = [0u8; BLOCK_COLUMNS];
-        for (index, byte) in bytes.iter_mut().enumerate() {
-            *byte = levels[slice_column(index % 16 / 4 * 2 + index / 16, index % 4)];
-        }
-        let correction = |sum: f32| match coding.offsets {
-            true => (sum * scale).to_bits(),
-            false => ((sum + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()))
-                .wrapping_mul((-zero_code::<S>(coding)).cast_unsigned()),
-        };
-        Self {
-            words: bytemuck::cast(bytes),
-            // An int8 cannot be NaN, so the scale carries one on.
-            scale: scale + 0.0 * (sums[0] + sums[1]),
-            corrections: [correction(sums[0]), correction(sums[1])],
-        }
-    }
-}
 
 /// The rows to be multiplied: one for each row of the batch, or one for each route.
 pub struct Source<'a> {
@@ -97,22 +37,23 @@ impl Inputs {
         self.blocks = source.rows.width() / BLOCK_COLUMNS;
         let units = source.rows.count().div_ceil(UNIT_ROWS);
         if let Format::Coded(coding) = format {
-            let blocks = self.divide(routes);
+            let out = self.divide(routes);
             pool.run(units, &|units| {
-                for unit in units {
-                    dispatch!(set, |simd| source.spread(
-                        unit,
+                dispatch!(set, |simd| {
+                    let quantiser = Quantiser::new(simd, coding);
+                    source.spread(
+                        units,
                         routes,
-                        &blocks,
+                        &out,
                         #[inline(always)]
-                        |values| Quantised::new(simd, values, &coding)
-                    ));
-                }
+                        |row, out| quantiser.quantise(simd, row, out),
+                    );
+                });
             });
         } else {
-            let blocks = self.divide(routes);
+            let out = self.divide(routes);
             pool.run(units, &|units| {
-                units.for_each(|unit| source.spread(unit, routes, &blocks, |values| *values));
+                source.spread(units, routes, &out, |row, out| out.copy_from_slice(row))
             });
         }
     }
@@ -130,34 +71,29 @@ impl Inputs {
 }
 
 impl Source<'_> {
-    /// Encodes one unit's rows, and copies each to all of its routes.
+    /// Encodes these units' rows, and copies each to all of its routes.
     #[inline(always)]
-    fn spread<T: Copy>(
+    fn spread<T: Pod>(
         &self,
-        unit: usize,
+        units: Units,
         routes: &Routes,
         out: &Divided<T>,
-        encode: impl Fn(&Floats) -> T,
+        encode: impl Fn(&[[f32; BLOCK_COLUMNS]], &mut [T]),
     ) {
         let (rows, blocks) = (self.rows.count(), self.rows.width() / BLOCK_COLUMNS);
         let copies = routes.routes.len() / rows;
-        let mut encoded = Vec::with_capacity(blocks);
-        for row in unit * UNIT_ROWS..rows.min((unit + 1) * UNIT_ROWS) {
-            let values = self.rows.row(row);
-            let factor = match self.norm {
-                Some((_, epsilon)) => inverse_rms(values, epsilon),
-                None => 1.0,
-            };
-            encoded.clear();
-            for (block, mut values) in values.as_chunks().0.iter().copied().enumerate() {
-                if let Some((weights, _)) = self.norm {
-                    let weights: &Floats = &weights.as_chunks().0[block];
-                    for (value, weight) in values.iter_mut().zip(weights) {
-                        *value = *value * factor * weight;
-                    }
+        let (mut normed, mut encoded) = (Vec::new(), vec![T::zeroed(); blocks]);
+        for row in units.flat_map(|unit| unit * UNIT_ROWS..rows.min((unit + 1) * UNIT_ROWS)) {
+            let mut values = self.rows.row(row);
+            if let Some((weights, epsilon)) = self.norm {
+                let factor = inverse_rms(values, epsilon);
+                normed.resize(values.len(), 0.0);
+                for ((normed, value), weight) in normed.iter_mut().zip(values).zip(weights) {
+                    *normed = value * factor * weight;
                 }
-                encoded.push(encode(&values));
+                values = &normed;
             }
+            encode(values.as_chunks().0, &mut encoded);
             for &(group, place) in &routes.places[row * copies..][..copies] {
                 let group = &routes.groups[group].routes;
                 for (block, &encoded) in encoded.iter().enumerate() {

@@ -6,9 +6,10 @@ use super::Cpu;
 use super::buffer::Divided;
 use super::ending::Outputs;
 use super::input::Source;
+use super::multiply::Sums;
 use super::rotate::Rotation;
 use super::simd::dispatch;
-use super::tile::{MAX_ROWS, Product, Sums, routine};
+use super::tile::{MAX_ROWS, Product, routine};
 use crate::model::plan::{Ending, Input, Project};
 use crate::quant::TILE_ROWS;
 
@@ -18,8 +19,9 @@ const BANDS_PER_THREAD: usize = 4;
 impl Cpu {
     pub(super) fn project(&mut self, project: &Project) {
         let Project { input, matrix, ending, .. } = project;
-        let (set, buffers, rows) = (self.set, &mut self.buffers, self.rows.len());
+        let (buffers, rows) = (&mut self.buffers, self.rows.len());
         let routes = if matrix.experts > 1 { &self.routed } else { &self.direct };
+        let set = self.set.for_rows(routes.routes.len() / routes.groups.len());
 
         let (values, norm) = match input {
             Input::Normed(weights) => {

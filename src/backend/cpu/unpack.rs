@@ -5,7 +5,7 @@ use crate::quant::{Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WOR
 
 /// The bits in an unpacked code.
 #[inline(always)]
-pub fn code_bits(coding: &Coding) -> usize {
+pub const fn code_bits(coding: &Coding) -> usize {
     match coding.levels {
         Levels::Linear { .. } => coding.bits,
         Levels::Table(_) => 8,

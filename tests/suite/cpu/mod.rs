@@ -127,7 +127,7 @@ fn attention_over_several_segments_matches_the_twin() {
 #[test]
 fn a_row_does_not_depend_on_its_batch_or_the_threads() {
     let shape = Shape { experts: 3, active_experts: 2, ..NARROW };
-    for (name, count) in [("Q4_0", 530), ("F16", 40)] {
+    for (name, count) in [("Q4_0", 530), ("Q5_1", 40), ("F16", 40)] {
         let (plan, tokens) = (random_plan_of(shape, encoding(name), Features::ALL), tokens(count));
         for set in InstructionSet::available() {
             let whole = run(&mut open(&plan, 1, set), &tokens, count);

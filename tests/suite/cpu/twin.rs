@@ -2,7 +2,7 @@
 
 use half::f16;
 use mica::model::plan::*;
-use mica::quant::{BLOCK_COLUMNS, Format};
+use mica::quant::{BLOCK_COLUMNS, Format, Levels};
 
 /// The logits after each token.
 pub fn logits(plan: &Plan, tokens: &[u32]) -> Vec<Vec<f32>> {
@@ -123,9 +123,14 @@ impl Twin<'_> {
 
 fn multiply(project: &Project, expert: usize, mut input: Vec<f32>) -> Vec<f32> {
     let matrix = &project.matrix;
-    if let Format::Coded(_) = matrix.format {
+    if let Format::Coded(coding) = matrix.format {
+        let largest = match (coding.levels, coding.group, coding.bits) {
+            (Levels::Linear { .. }, 32, 4) => 120.0,
+            (Levels::Linear { .. }, 32, 5) => 112.0,
+            _ => 127.0,
+        };
         for block in input.chunks_mut(BLOCK_COLUMNS) {
-            let step = block.iter().fold(f32::MIN_POSITIVE, |most, x| most.max(x.abs())) / 127.0;
+            let step = block.iter().fold(f32::MIN_POSITIVE, |most, x| most.max(x.abs())) / largest;
             block.iter_mut().for_each(|x| *x = (*x * step.recip()).round_ties_even() * step);
         }
     }

@@ -85,6 +85,8 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn total(values: __m256) -> f32 = reduce!(_mm_add_ps, values);
 
         fn splat_word(word: u32) -> __m256i = _mm256_set1_epi32(word.cast_signed());
+        fn sub_words(a: __m256i, b: __m256i) -> __m256i = _mm256_sub_epi32(a, b);
+        fn add_bytes(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi8(a, b);
         fn and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
         fn or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
         fn shift_left(words: __m256i, bits: usize) -> __m256i =

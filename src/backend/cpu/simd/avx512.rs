@@ -6,30 +6,38 @@ use half::f16;
 
 use super::{Simd, intrinsics};
 
+/// AMD's `ZEN` cores have two vector adders beside their two multipliers; Intel's share two ports.
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512<const ZEN: bool>(());
 
-impl Avx512 {
+impl<const ZEN: bool> Avx512<ZEN> {
     pub fn detect() -> Option<Self> {
         let found = is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
+            && is_x86_feature_detected!("avx512vnni")
+// Only AMD's processors have SSE4a.
+&& (!ZEN || is_x86_feature_detected!("sse4a"));
         found.then_some(Self(()))
+    }
+
+    pub fn plain(self) -> Avx512<false> {
+        Avx512(())
     }
 }
 
 // SAFETY: both vectors are 64 bytes of plain data.
-unsafe impl Simd for Avx512 {
+unsafe impl<const ZEN: bool> Simd for Avx512<ZEN> {
     const LANES: usize = 16;
     const VECTORS: usize = 2;
+    const PAIRS: bool = ZEN;
 
     type Floats = __m512;
     type Words = __m512i;
     type Dot = __m512i;
 
     fn name(self) -> &'static str {
-        "AVX-512"
+        if ZEN { "AVX-512-Zen" } else { "AVX-512" }
     }
 
     #[inline(always)]
@@ -62,6 +70,8 @@ unsafe impl Simd for Avx512 {
         fn total(values: __m512) -> f32 = _mm512_reduce_add_ps(values);
 
         fn splat_word(word: u32) -> __m512i = _mm512_set1_epi32(word.cast_signed());
+        fn sub_words(a: __m512i, b: __m512i) -> __m512i = _mm512_sub_epi32(a, b);
+        fn add_bytes(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi8(a, b);
         fn and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
         fn or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
         fn shift_left(words: __m512i, bits: usize) -> __m512i =

@@ -24,7 +24,9 @@ pub struct InstructionSet(pub(super) Proof);
 #[derive(Clone, Copy)]
 pub(super) enum Proof {
     #[cfg(target_arch = "x86_64")]
-    Avx512(avx512::Avx512),
+    Zen(avx512::Avx512<true>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(avx512::Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     AvxVnni(avx2::Avx2<true>),
     #[cfg(target_arch = "x86_64")]
@@ -40,6 +42,8 @@ macro_rules! dispatch {
     ($set:expr, |$simd:ident| $body:expr) => {{
         use $crate::backend::cpu::simd::{Proof, Simd};
         match $set.0 {
+            #[cfg(target_arch = "x86_64")]
+            Proof::Zen($simd) => $simd.enable(#[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
             Proof::Avx512($simd) => $simd.enable(#[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
@@ -58,6 +62,8 @@ impl InstructionSet {
     /// Every set that this processor has, fastest first.
     pub fn available() -> Vec<Self> {
         let detected = [
+            #[cfg(target_arch = "x86_64")]
+            avx512::Avx512::detect().map(Proof::Zen),
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Proof::Avx512),
             #[cfg(target_arch = "x86_64")]
@@ -88,6 +94,16 @@ impl InstructionSet {
         )
     }
 
+    /// The set to multiply this many rows with. Preparing weights for pairing pays only over several
+    /// rows, and the results are the same without.
+    pub(super) fn for_rows(self, rows: usize) -> Self {
+        match (self.0, rows) {
+            #[cfg(target_arch = "x86_64")]
+            (Proof::Zen(zen), ..8) => Self(Proof::Avx512(zen.plain())),
+            _ => self,
+        }
+    }
+
     fn name(self) -> &'static str {
         dispatch!(self, |simd| simd.name())
     }
@@ -114,6 +130,8 @@ pub(super) unsafe trait Simd: Copy {
     const VECTORS: usize;
     /// What [`Simd::dot`] subtracts from 8-bit codes, where it multiplies only signed bytes.
     const BYTE_BIAS: i32 = 0;
+    /// Whether it pays to trade multiplications for additions, as `pairing` does.
+    const PAIRS: bool = false;
 
     type Floats: Copy;
     type Words: Copy;
@@ -145,6 +163,8 @@ pub(super) unsafe trait Simd: Copy {
     fn total(self, values: Self::Floats) -> f32;
 
     fn splat_word(self, word: u32) -> Self::Words;
+    fn sub_words(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn add_bytes(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn or(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn shift_left(self, words: Self::Words, bits: usize) -> Self::Words;
@@ -165,7 +185,7 @@ pub(super) unsafe trait Simd: Copy {
     fn store_bytes(self, words: Self::Words, bytes: &mut [u8]);
 
     fn begin_dot(self, start: Self::Words) -> Self::Dot;
-    /// Adds, in each lane, four unsigned `codes` times four signed `inputs` within ±127. A product
+    /// Adds, in each lane, four unsigned `codes` times four signed `inputs`. A product
     /// takes at most eight of these. No code has more than `bits` bits.
     fn dot(self, bits: usize, dot: Self::Dot, codes: Self::Words, inputs: Self::Words)
     -> Self::Dot;

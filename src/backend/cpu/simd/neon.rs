@@ -72,6 +72,9 @@ unsafe impl Simd for Neon {
         fn total(values: float32x4_t) -> f32 = vaddvq_f32(values);
 
         fn splat_word(word: u32) -> uint32x4_t = vdupq_n_u32(word);
+        fn sub_words(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t = vsubq_u32(a, b);
+        fn add_bytes(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t =
+            vreinterpretq_u32_u8(vaddq_u8(vreinterpretq_u8_u32(a), vreinterpretq_u8_u32(b)));
         fn and(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t = vandq_u32(a, b);
         fn or(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t = vorrq_u32(a, b);
         fn shift_left(words: uint32x4_t, bits: usize) -> uint32x4_t =

@@ -51,6 +51,9 @@ unsafe impl Simd for Portable {
         fn max(a: Floats, b: Floats) -> Floats = if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: Floats, b: Floats) -> Floats = if a[i] < b[i] { a[i] } else { b[i] };
 
+        fn sub_words(a: Words, b: Words) -> Words = a[i].wrapping_sub(b[i]);
+        fn add_bytes(a: Words, b: Words) -> Words =
+            u32::from_ne_bytes(from_fn(|k| a[i].to_ne_bytes()[k].wrapping_add(b[i].to_ne_bytes()[k])));
         fn and(a: Words, b: Words) -> Words = a[i] & b[i];
         fn or(a: Words, b: Words) -> Words = a[i] | b[i];
         fn shift_left(words: Words, bits: usize) -> Words = words[i] << bits;

@@ -1,0 +1,255 @@
+//! One block of columns: its weights are unpacked into registers, and every row streams past them.
+
+// The indices select registers: these loops must unroll, and read best as they would in assembly.
+#![allow(clippy::needless_range_loop)]
+
+use std::marker::PhantomData;
+use std::slice;
+
+use super::pairing::{self, PAIRED_SLICES};
+use super::quantised::Quantised;
+use super::simd::Simd;
+use super::unpack::{Block, code_bits, zero_code};
+use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, TILE_ROWS};
+
+/// The most rows whose dot products are interleaved, to cover the latency of each.
+const INTERLEAVED: usize = 4;
+/// Columns of float weights that are in registers at a time.
+const FLOAT_COLUMNS: usize = 8;
+
+/// One row's outputs from each of two tiles.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Sums(pub [[f32; TILE_ROWS]; 2]);
+
+impl Sums {
+    #[inline(always)]
+    fn starting_at(&mut self, output: usize) -> &mut [f32] {
+        &mut self.0.as_flattened_mut()[output..]
+    }
+}
+
+pub trait Multiply {
+    /// A block's worth of one row.
+    type Input: bytemuck::Pod;
+
+    fn new(format: Format) -> Self;
+    fn format(&self) -> Format;
+    /// Adds to the outputs from `first` on, for the first [`Simd::VECTORS`] of `blocks`.
+    fn add<S: Simd>(
+        &self,
+        simd: S,
+        blocks: [Block; 2],
+        inputs: &[Self::Input],
+        sums: &mut [Sums],
+        first: usize,
+    );
+}
+
+/// A coding that is known at compile time, but for the values of its levels.
+pub trait Pattern {
+    const CODING: Coding;
+    const GROUPS: usize = BLOCK_COLUMNS / Self::CODING.group;
+}
+
+pub struct Coded<P>(Coding, PhantomData<P>);
+
+/// One vector's rows of a coded block, in registers.
+#[derive(Clone, Copy)]
+struct Unpacked<S: Simd> {
+    codes: [S::Words; SLICES],
+    /// What pairing adds to every dot product with these codes.
+    surplus: S::Words,
+    scales: [S::Floats; 2],
+    offsets: [S::Floats; 2],
+}
+
+impl<P: Pattern> Multiply for Coded<P> {
+    type Input = Quantised;
+
+    #[inline(always)]
+    fn new(format: Format) -> Self {
+        let Format::Coded(coding) = format else { unreachable!("the pattern fits the format") };
+        let levels = match (P::CODING.levels, coding.levels) {
+            (Levels::Linear { .. }, Levels::Linear { zero }) => Levels::Linear { zero },
+            (Levels::Table(_), Levels::Table(table)) => Levels::Table(table),
+            _ => unreachable!("the pattern fits the format"),
+        };
+        Self(Coding { levels, ..P::CODING }, PhantomData)
+    }
+
+    #[inline(always)]
+    fn format(&self) -> Format {
+        Format::Coded(P::CODING)
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(
+        &self,
+        simd: S,
+        blocks: [Block; 2],
+        inputs: &[Quantised],
+        sums: &mut [Sums],
+        first: usize,
+    ) {
+        let mut weights = [self.unpack(simd, blocks[0]); 2];
+        if const { S::VECTORS == 2 } {
+            weights[1] = self.unpack(simd, blocks[1]);
+        }
+        // Two groups, or pairing, give the processor twice as much to overlap in each row.
+        let together = const {
+            let busy = P::GROUPS == 2 || pairing::is_used::<S>(&P::CODING);
+            if busy { INTERLEAVED / 2 } else { INTERLEAVED }
+        };
+        let inputs = &inputs[..sums.len()];
+        let (inputs, last_inputs) = inputs.split_at(sums.len() - sums.len() % together);
+        let (sums, last_sums) = sums.split_at_mut(inputs.len());
+        for (inputs, sums) in inputs.chunks_exact(together).zip(sums.chunks_exact_mut(together)) {
+            Self::add_rows(simd, &weights, &inputs[..together], &mut sums[..together], first);
+        }
+        for (input, sums) in last_inputs.iter().zip(last_sums) {
+            Self::add_rows(simd, &weights, slice::from_ref(input), slice::from_mut(sums), first);
+        }
+    }
+}
+
+impl<P: Pattern> Coded<P> {
+    #[inline(always)]
+    fn unpack<S: Simd>(&self, simd: S, block: Block) -> Unpacked<S> {
+        let coding = &self.0;
+        let (mut scales, mut offsets) = ([simd.splat(0.0); 2], [simd.splat(0.0); 2]);
+        for group in 0..P::GROUPS {
+            scales[group] = block.factor(simd, coding, group, false);
+            if const { P::CODING.offsets } {
+                let offset = block.factor(simd, coding, group, true);
+                let zero = simd.splat(-zero_code::<S>(coding) as f32);
+                offsets[group] = simd.mul_add(scales[group], zero, offset);
+            }
+        }
+        let (mut codes, mut surplus) = (block.codes(simd, coding), simd.splat_word(0));
+        if const { pairing::is_used::<S>(&P::CODING) } {
+            surplus = pairing::shift_codes(simd, coding, &mut codes);
+        }
+        Unpacked { codes, surplus, scales, offsets }
+    }
+
+    /// Takes up to [`INTERLEAVED`] rows, whose number must be a constant once this is inlined.
+    #[inline(always)]
+    fn add_rows<S: Simd>(
+        simd: S,
+        weights: &[Unpacked<S>; 2],
+        inputs: &[Quantised],
+        sums: &mut [Sums],
+        first: usize,
+    ) {
+        let dots = Self::dots(simd, weights, inputs);
+        for row in 0..inputs.len() {
+            for vector in 0..S::VECTORS {
+                let Unpacked { scales, offsets, .. } = &weights[vector];
+                let out = sums[row].starting_at(first + vector * S::LANES);
+                let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
+                for group in 0..P::GROUPS {
+                    let dot = simd.end_dot(code_bits(&P::CODING), dots[row][vector][group]);
+                    scaled = match group {
+                        0 => simd.mul(simd.convert(dot), scales[group]),
+                        _ => simd.mul_add(simd.convert(dot), scales[group], scaled),
+                    };
+                    if const { P::CODING.offsets } {
+                        sum =
+                            simd.mul_add(offsets[group], simd.splat(inputs[row].total(group)), sum);
+                    }
+                }
+                simd.store(simd.mul_add(scaled, simd.splat(inputs[row].scale), sum), out);
+            }
+        }
+    }
+
+    /// The integer dot products, by row, vector and group.
+    #[inline(always)]
+    fn dots<S: Simd>(
+        simd: S,
+        weights: &[Unpacked<S>; 2],
+        inputs: &[Quantised],
+    ) -> [[[S::Dot; 2]; 2]; INTERLEAVED] {
+        let paired = const { if pairing::is_used::<S>(&P::CODING) { PAIRED_SLICES } else { 0 } };
+        let mut dots = [[[simd.begin_dot(simd.splat_word(0)); 2]; 2]; INTERLEAVED];
+        if !P::CODING.offsets || paired > 0 {
+            for row in 0..inputs.len() {
+                for vector in 0..S::VECTORS {
+                    for group in 0..P::GROUPS {
+                        let start = simd.splat_word(inputs[row].start(group));
+                        dots[row][vector][group] =
+                            simd.begin_dot(simd.sub_words(start, weights[vector].surplus));
+                    }
+                }
+            }
+        }
+        for pair in 0..paired / 2 {
+            for row in 0..inputs.len() {
+                let x = simd.splat_word(inputs[row].slice(2 * pair));
+                let y = simd.splat_word(inputs[row].slice(2 * pair + 1));
+                for vector in 0..S::VECTORS {
+                    let ([v, w], dot) =
+                        (weights[vector].codes.as_chunks().0[pair], &mut dots[row][vector][0]);
+                    *dot = simd.dot(8, *dot, simd.add_bytes(x, w), simd.add_bytes(y, v));
+                }
+            }
+        }
+        for slice in paired..SLICES {
+            for row in 0..inputs.len() {
+                let input = simd.splat_word(inputs[row].slice(slice));
+                for vector in 0..S::VECTORS {
+                    let dot = &mut dots[row][vector][slice % P::GROUPS];
+                    *dot =
+                        simd.dot(code_bits(&P::CODING), *dot, weights[vector].codes[slice], input);
+                }
+            }
+        }
+        dots
+    }
+}
+
+pub struct Float(Format);
+
+impl Multiply for Float {
+    type Input = [f32; BLOCK_COLUMNS];
+
+    #[inline(always)]
+    fn new(format: Format) -> Self {
+        Self(format)
+    }
+
+    #[inline(always)]
+    fn format(&self) -> Format {
+        self.0
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(
+        &self,
+        simd: S,
+        blocks: [Block; 2],
+        inputs: &[Self::Input],
+        sums: &mut [Sums],
+        first: usize,
+    ) {
+        for column in (0..BLOCK_COLUMNS).step_by(FLOAT_COLUMNS) {
+            let mut weights = [[simd.splat(0.0); FLOAT_COLUMNS]; 2];
+            for vector in 0..S::VECTORS {
+                weights[vector] = blocks[vector].floats(simd, self.0, column);
+            }
+            for (input, sums) in inputs.iter().zip(&mut *sums) {
+                for vector in 0..S::VECTORS {
+                    // Summing these columns apart keeps the chain through memory short.
+                    let mut sum = simd.mul(weights[vector][0], simd.splat(input[column]));
+                    for index in 1..FLOAT_COLUMNS {
+                        let input = simd.splat(input[column + index]);
+                        sum = simd.mul_add(weights[vector][index], input, sum);
+                    }
+                    let out = sums.starting_at(first + vector * S::LANES);
+                    simd.store(simd.add(simd.load(out), sum), out);
+                }
+            }
+        }
+    }
+}
