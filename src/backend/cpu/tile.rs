@@ -16,7 +16,7 @@ use crate::quant::{Coding, Format, Levels, Scales, TILE_ROWS};
 /// The most rows in one pass. Their sums take half of a small first-level cache.
 pub const MAX_ROWS: usize = 128;
 /// How far ahead of its use each tile is fetched, in bytes.
-const LOOKAHEAD: usize = 2048;
+const LOOKAHEAD: usize = 4096;
 
 pub struct Product<'a> {
     pub format: Format,
