@@ -2,6 +2,20 @@
 // across groups between steps, and weights that arrive before they are needed. A separate launch
 // passes no `Grid`.
 
+// Syncs the warps that run the steps, which leaves out a feeder.
+INLINE void sync_step(void) {
+#if RESIDENT && RING_SLOTS
+    sync_warps(FEW_WARPS);
+#else
+    sync_group();
+#endif
+}
+
+// A work-item's place among all that run a step, and their number. Warps are dealt across the
+// groups, so that a short loop is spread over the device.
+INLINE uint step_item(void) { return (warp() * get_num_groups(0) + get_group_id(0)) * LANES + lane(); }
+INLINE uint step_items(void) { return get_num_groups(0) * FEW_WARPS * LANES; }
+
 #if RESIDENT
 
 // Set in the counter by a group that gives up waiting. It lets every other wait through as well,
@@ -15,11 +29,7 @@ typedef struct {
     uint arrivals;  // what the counter reads once every group has finished the last step
 #if RING_SLOTS
     local struct Ring *ring;
-    local const Route *routes;
-    uint routed_until;  // experts are known for steps before this one
-    uint started, taken;  // units, since the launch began
-    uint ahead_step, ahead_job;
-    Run ahead;  // what is left to start of that job
+    uint slot, round;  // the next stage's slot, and how often it has been used
 #endif
 } Grid;
 
@@ -33,7 +43,7 @@ INLINE global const uchar *matrix_of(const Grid *grid, Step step) {
 
 // Tells the other groups that this one has written its share of a step.
 INLINE void arrive(Grid *grid) {
-    sync_group();
+    sync_step();
     grid->arrivals += get_num_groups(0);
     if (item() == 0) signal_groups(grid->memory.tables);
 }
@@ -46,7 +56,7 @@ INLINE void await_inputs(Grid *grid) {
         while (observe_groups(grid->memory.tables) < grid->arrivals)
             if (++spins > SPIN_LIMIT) give_up(grid);
     }
-    sync_group();
+    sync_step();
 }
 
 #else
@@ -58,80 +68,75 @@ INLINE void await_inputs(Grid *grid) {}
 
 #if RESIDENT && RING_SLOTS
 
-// Weights do not depend on earlier steps, so each warp keeps its next units on their way to local
-// memory, whichever steps they belong to. Memory then stays busy while the groups wait for each other.
+// Weights do not depend on earlier steps. So one more warp, the feeder, walks the plan ahead of the
+// others and copies their units into a ring, and memory stays busy while groups wait for each other.
+// A stage is one unit for each warp.
 typedef struct Ring {
-    uint4 slots[FEW_WARPS][RING_SLOTS][SLOT_BYTES / 16];
-    ulong filled[FEW_WARPS][RING_SLOTS];
+    uint4 units[RING_SLOTS][FEW_WARPS][SLOT_BYTES / 16];
+    Signal filled[RING_SLOTS], emptied[RING_SLOTS];
+    volatile uint routed_step;  // the last step whose routes are chosen
 } Ring;
 
-// Moves `ahead` on to the warp's next run. False at the end, and where experts are yet to be chosen.
-INLINE bool find_next_run(Grid *grid) {
-    while (grid->ahead.unit >= grid->ahead.end) {
-        if (grid->ahead_step == STEP_COUNT) return false;
-        const Step step = STEPS[grid->ahead_step];
-        const Kind kind = KINDS[step.kind];
-        if (kind.routed && grid->ahead_step >= grid->routed_until) return false;
-        if (kind.operation == PROJECT && grid->ahead_job < job_count(kind, grid->memory)) {
-            grid->ahead = run_of(kind, matrix_of(grid, step), job_of(kind, grid->memory, grid->ahead_job), grid->routes);
-            grid->ahead_job += get_num_groups(0);
-        } else {
-            grid->ahead_step++;
-            grid->ahead_job = get_group_id(0);
-        }
-    }
-    return true;
-}
-
-// Starts copies into the free slots. No lane may still need a unit that was taken.
-INLINE void fetch_ahead(Grid *grid) {
-    if (!grid) return;
-    sync_warp();
-    while (grid->started - grid->taken < RING_SLOTS && find_next_run(grid)) {
-        const Kind kind = KINDS[STEPS[grid->ahead_step].kind];
-        Unit unit = unit_at(kind.format, grid->ahead.tile, grid->ahead.unit++ * kind.unit_blocks);
-        uint slot = grid->started++ % RING_SLOTS;
-        uint header = kind.format.header_bytes, blocks = kind.unit_blocks * kind.format.block_bytes;
-        if (lane() == 0) {
-            local uchar *to = (local uchar *)grid->ring->slots[warp()][slot];
-            local ulong *filled = &grid->ring->filled[warp()][slot];
-            expect_bytes(filled, header + blocks);
-            if (header) start_bulk_copy(to, unit.header.far, header, filled);
-            start_bulk_copy(to + header, unit.blocks.far, blocks, filled);
-        }
-    }
-}
-
-INLINE void open_ring(Grid *grid, local Ring *ring, local const Route *routes) {
+INLINE void open_ring(Grid *grid, local Ring *ring) {
     grid->ring = ring;
-    grid->routes = routes;
-    grid->ahead_job = get_group_id(0);
-    if (lane() < RING_SLOTS) init_signal(&ring->filled[warp()][lane()]);
-    fetch_ahead(grid);
+    if (item() < RING_SLOTS) {
+        init_signal(ring->filled + item(), FEW_WARPS);
+        init_signal(ring->emptied + item(), FEW_WARPS);
+        ring->routed_step = 0;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// The routes are chosen, for this step and the next.
-INLINE void fetch_experts(Grid *grid) {
-    if (grid) grid->routed_until = grid->step + 2;
-    fetch_ahead(grid);
+INLINE void next_slot(Grid *grid) {
+    if (++grid->slot == RING_SLOTS) grid->slot = 0, grid->round++;
 }
 
+// The feeder's part in a step. Each of its lanes serves one warp.
+INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix, local const Route *routes, Grid *grid) {
+    if (kind.operation != PROJECT) return;
+    if (kind.routed && !sums_routes(kind)) {
+        for (uint spins = 0; grid->ring->routed_step < grid->step;)
+            if (++spins > LOCAL_SPIN_LIMIT) abandon_launch();
+        mem_fence(CLK_LOCAL_MEM_FENCE);
+    }
+    const uint header = kind.format.header_bytes, blocks = kind.unit_blocks * kind.format.block_bytes;
+    _Pragma("unroll 1") for (uint index = get_group_id(0); index < job_count(kind, memory); index += get_num_groups(0)) {
+        Run run = run_of(kind, matrix, job_of(kind, memory, index), lane(), routes);
+        _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++, next_slot(grid)) {
+            if (grid->round > 0) await_signal(grid->ring->emptied + grid->slot, grid->round - 1);
+            local Signal *filled = grid->ring->filled + grid->slot;
+            announce_bytes(filled, run.unit < run.end ? header + blocks : 0);
+            if (run.unit >= run.end) continue;
+            Unit unit = unit_at(kind.format, run.tile, run.unit * kind.unit_blocks);
+            local uchar *to = (local uchar *)grid->ring->units[grid->slot][lane()];
+            if (header) start_passing_copy(to, unit.header.far, header, filled);
+            start_passing_copy(to + header, unit.blocks.far, blocks, filled);
+        }
+    }
+}
+
+// Follows a sync after the routes were written.
+INLINE void publish_routes(Grid *grid) {
+    if (grid && item() == 0) grid->ring->routed_step = grid->step;
+}
+
+// Every warp takes and releases every stage, even one that has nothing for it.
 INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) {
     if (!grid) return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks);
-    uint slot = grid->taken % RING_SLOTS, round = grid->taken / RING_SLOTS, spins = 0;
-    grid->taken++;
-    while (!has_fired(&grid->ring->filled[warp()][slot], round % 2))
-        if (++spins > SPIN_LIMIT) {
-            give_up(grid);
-            break;
-        }
-    return copied_unit(kind.format, (local const uchar *)grid->ring->slots[warp()][slot]);
+    await_signal(grid->ring->filled + grid->slot, grid->round);
+    return copied_unit(kind.format, (local const uchar *)grid->ring->units[grid->slot][warp()]);
+}
+
+INLINE void release_unit(Grid *grid) {
+    if (!grid) return;
+    arrive_as_warp(grid->ring->emptied + grid->slot);
+    next_slot(grid);
 }
 
 #else
 
-INLINE void fetch_ahead(Grid *grid) {}
-INLINE void fetch_experts(Grid *grid) {}
+INLINE void publish_routes(Grid *grid) {}
 INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) { return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks); }
+INLINE void release_unit(Grid *grid) {}
 
 #endif

@@ -48,9 +48,15 @@ INLINE uint units_in_tile(const Kind kind) { return kind.columns / BLOCK_COLUMNS
 
 INLINE uint longest_run(const Kind kind) { return CEIL_DIV(units_in_tile(kind), warps_in_tile(kind)); }
 
-// This warp's run, which may be empty. `routes` holds those of every row.
-INLINE Run run_of(const Kind kind, global const uchar *matrix, Job job, local const Route *routes) {
-    uint in_job = warp() / warps_in_sum(kind), in_sum = warp() % warps_in_sum(kind), tile = job.first_tile + in_job;
+// Whether every warp has a longest run in every job.
+INLINE bool is_even(const Kind kind) {
+    return warps_in_sum(kind) * kind.job_tiles == FEW_WARPS && kind.tiles % kind.job_tiles == 0 &&
+           units_in_tile(kind) % warps_in_tile(kind) == 0;
+}
+
+// One warp's run, which may be empty. `routes` holds those of every row.
+INLINE Run run_of(const Kind kind, global const uchar *matrix, Job job, uint for_warp, local const Route *routes) {
+    uint in_job = for_warp / warps_in_sum(kind), in_sum = for_warp % warps_in_sum(kind), tile = job.first_tile + in_job;
     Run run = {matrix, in_sum % warps_in_tile(kind) * longest_run(kind), 0, job.route + in_sum / warps_in_tile(kind)};
     if (in_job < kind.job_tiles && tile < kind.tiles) run.end = min(run.unit + longest_run(kind), units_in_tile(kind));
     if (kind.routed) tile += routes[job.first_row * ACTIVE_EXPERTS + run.route].expert * kind.tiles;

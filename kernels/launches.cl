@@ -60,10 +60,10 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
 
 #define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes)         \
     KERNEL(warps) project_many_##number##_##variant(STEP_PARAMETERS) {                                 \
-        typedef struct { uint4 words[stages * stage_bytes / 16]; } Stages;                             \
+        typedef struct { uint4 words[stages * stage_bytes / 16]; Signal signals[stages]; } Stages;                             \
         LOCAL(Stages, shared);                                                                         \
         const Tiling tiling = {warps, panels, stage_blocks, stages, stage_bytes};                      \
-        project_many(KIND(number), tiling, step, MEMORY, arena + step.weights, (local uchar *)shared); \
+        project_many(KIND(number), tiling, step, MEMORY, arena + step.weights, (local uchar *)shared, shared->signals); \
     }
 
 #define ATTEND_KERNELS(number)                                                                         \
@@ -84,29 +84,37 @@ typedef struct {
 #endif
 } ResidentLocal;
 
-#define RESIDENT_CASE(number)                                                              \
-    case number:                                                                           \
-        run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); \
-        break;
+#define RUN_CASE(number) \
+    case number: run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); break;
+
+#define FEED_CASE(number) \
+    case number: feed_step(KIND(number), MEMORY, matrix_of(&grid, step), shared->step.project.routes, &grid); break;
 
 // The whole plan, with one group on each compute unit. With no rows it only meets at one barrier,
 // which shows whether the groups run together.
-KERNEL(FEW_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
+KERNEL(RESIDENT_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
                            global const uchar *arena2, global const uchar *arena3) {
     LOCAL(ResidentLocal, shared);
     Grid grid = {MEMORY, {arena0, arena1, arena2, arena3}};
+#if RING_SLOTS
+    open_ring(&grid, &shared->ring);
+    if (warp() == FEW_WARPS) {
+        for (; grid.step < STEP_COUNT && batch.rows > 0 && lane() < FEW_WARPS; grid.step++) {
+            const Step step = STEPS[grid.step];
+            switch (step.kind) { EACH_KIND(FEED_CASE) }
+        }
+        return;
+    }
+#endif
     if (batch.rows == 0) {
         arrive(&grid);
         await_inputs(&grid);
         return;
     }
-#if RING_SLOTS
-    open_ring(&grid, &shared->ring, shared->step.project.routes);
-#endif
     for (; grid.step < STEP_COUNT; grid.step++) {
         const Step step = STEPS[grid.step];
         if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
-        switch (step.kind) { EACH_KIND(RESIDENT_CASE) }
+        switch (step.kind) { EACH_KIND(RUN_CASE) }
         arrive(&grid);
     }
     if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();

@@ -5,11 +5,20 @@
 // is settled when the program is built.
 
 #define INLINE static inline __attribute__((always_inline))
+#if UNROLLS
 #define UNROLL _Pragma("unroll")
+#else
+#define UNROLL
+#endif
 #define KERNEL(warps) kernel __attribute__((reqd_work_group_size((warps) * LANES, 1, 1))) void
 
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+// Polls after which a group stops waiting for the others, about a tenth of a second; and the same
+// for the quicker polls of a wait within a group, which must outlast that.
+#define SPIN_LIMIT (1 << 18)
+#define LOCAL_SPIN_LIMIT (1 << 26)
 
 // A warp is 32 consecutive work-items. Only vendor files may assume that they run together.
 #define LANES 32

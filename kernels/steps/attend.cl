@@ -57,20 +57,28 @@ INLINE Attended attended(float2 sum, float peak, float total) {
     return total == 0 ? (Attended){(float2)0, NO_WEIGHT} : (Attended){sum * native_recip(total), peak + native_log2(total)};
 }
 
-// Merges up to `most` shares. Their means are f16 pairs, `HEAD_DIM / 2` times as far apart as their weights.
-INLINE Attended merge_shares(const uint most, uint shares, Bytes means, Bytes weights, uint stride) {
-    float found[MAX(MOST_SPLITS, FEW_WARPS)], peak = NO_WEIGHT, total = 0;
-    uint pairs[MAX(MOST_SPLITS, FEW_WARPS)];
-    UNROLL for (uint i = 0; i < most; i++) {
-        found[i] = i < shares ? LOAD(float, weights, 4 * i * stride) : -INFINITY;
-        pairs[i] = i < shares ? LOAD(uint, means, 2 * HEAD_DIM * i * stride) : 0;
-        peak = fmax(peak, found[i]);
-    }
+// Merges shares, loading `at_once` at a time. Their means are f16 pairs, HEAD_DIM / 2 times as far
+// apart as their weights.
+INLINE Attended merge_shares(const uint at_once, uint shares, Bytes means, Bytes weights, uint stride) {
+    float peak = NO_WEIGHT, total = 0;
     float2 sum = 0;
-    UNROLL for (uint i = 0; i < most; i++) {
-        float weight = native_exp2(found[i] - peak);
-        total += weight;
-        sum += weight * half_to_floats(pairs[i]);
+    _Pragma("unroll 1") for (uint first = 0; first < shares; first += at_once) {
+        float found[MOST_SPLITS], last_peak = peak;
+        uint pairs[MOST_SPLITS];
+        UNROLL for (uint i = 0; i < at_once; i++) {
+            uint share = first + i;
+            found[i] = share < shares ? LOAD(float, weights, 4 * share * stride) : -INFINITY;
+            pairs[i] = share < shares ? LOAD(uint, means, 2 * HEAD_DIM * share * stride) : 0;
+            peak = fmax(peak, found[i]);
+        }
+        float fade = native_exp2(last_peak - peak);
+        total *= fade;
+        sum *= fade;
+        UNROLL for (uint i = 0; i < at_once; i++) {
+            float weight = native_exp2(found[i] - peak);
+            total += weight;
+            sum += weight * half_to_floats(pairs[i]);
+        }
     }
     return attended(sum, peak, total);
 }
@@ -96,10 +104,10 @@ INLINE void finish_attention(const Kind kind, const bool many, Step step, Memory
     if (pair == 0) SCRATCH(float, memory, SPLIT_WEIGHTS)[at] = share.weight;
 }
 
-// Follows attention with more than one split. Warps are dealt across the groups, to spread the loads.
+// Follows attention with more than one split.
 INLINE void merge_splits(const Kind kind, const bool many, Memory memory) {
-    uint heads = memory.batch.rows * QUERY_HEADS, first = (warp() * get_num_groups(0) + get_group_id(0)) * LANES + lane();
-    for (uint pair = first; pair < heads * (HEAD_DIM / 2); pair += get_global_size(0)) {
+    uint heads = memory.batch.rows * QUERY_HEADS;
+    for (uint pair = step_item(); pair < heads * (HEAD_DIM / 2); pair += step_items()) {
         Attended all = merge_shares(MOST_SPLITS, key_splits(kind, memory), global_bytes(SCRATCH(uint, memory, SPLIT_MEANS) + pair),
                                     global_bytes(SCRATCH(float, memory, SPLIT_WEIGHTS) + pair / (HEAD_DIM / 2)), heads);
         store_attention(many, memory, pair / (QUERY_WIDTH / 2), pair % (QUERY_WIDTH / 2) * 2, all.mean);

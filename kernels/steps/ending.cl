@@ -90,7 +90,7 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
 // Norms each query and key head, then ends as ROTATE does. One work-item to a pair.
 INLINE void norm_heads(Step step, Memory memory) {
     const uint pairs = (QUERY_WIDTH + 2 * KV_WIDTH) / 2;
-    for (uint index = get_global_id(0); index < memory.batch.rows * pairs; index += get_global_size(0)) {
+    for (uint index = step_item(); index < memory.batch.rows * pairs; index += step_items()) {
         Ending ending = with_turn((Ending){index / pairs, index % pairs * 2}, memory);
         float2 pair = SCRATCH(float2, memory, HEADS)[index];
         if (ending.output < QUERY_WIDTH + KV_WIDTH) {

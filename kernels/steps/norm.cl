@@ -46,22 +46,29 @@ INLINE RowShare normed(RowShare values, RowShare weights, local GroupSum *sum) {
             ((space uint *)(to))[input_index(many, WIDTH, row, column) / 2] = floats_to_half(pair % 2 ? four.hi : four.lo); \
     }
 
-// Norms a pass's rows into local memory. Rows are loaded several at a time, to wait only once.
+// Norms `count` rows, from `first` of a pass on, into local memory. Past the last row it repeats it.
+INLINE void stage_rows(const Kind kind, const uint count, Memory memory, Job job, uint first, RowShare weights,
+                       local uint4 *staged, local GroupSum *sums) {
+    RowShare rows[NORM_ROWS];
+    UNROLL for (uint i = 0; i < count; i++) rows[i] = load_residual(kind, memory, job.first_row + min(first + i, job.rows - 1));
+    UNROLL for (uint i = 0; i < count; i++) offer_squares(rows[i], sums + i);
+    sync_step();
+    UNROLL for (uint i = 0; i < count; i++) {
+        RowShare values = normed(rows[i], weights, sums + i);
+        STORE_SHARE(local, staged, false, first + i, values)
+    }
+    sync_step();
+}
+
+// One row is the usual case. More are loaded several at a time, to wait for memory less often.
 INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, local uint4 *staged, local GroupSum *sums) {
     RowShare weights = load_share(memory.vectors + step.norm);
-    for (uint first = 0; first < job.rows; first += NORM_ROWS) {
-        RowShare rows[NORM_ROWS];
-#define EACH_ROW UNROLL for (uint i = 0; i < NORM_ROWS; i++) if (i == 0 || first + i < job.rows)
-        EACH_ROW rows[i] = load_residual(kind, memory, job.first_row + first + i);
-        EACH_ROW offer_squares(rows[i], sums + i);
-        sync_group();
-        EACH_ROW {
-            RowShare values = normed(rows[i], weights, sums + i);
-            STORE_SHARE(local, staged, false, first + i, values)
-        }
-#undef EACH_ROW
-        sync_group();
+    if (NORM_ROWS > 1 && (kind.routed || job.rows == 1)) {
+        stage_rows(kind, 1, memory, job, 0, weights, staged, sums);
+        return;
     }
+    _Pragma("unroll 1") for (uint first = 0; first < job.rows; first += NORM_ROWS)
+        stage_rows(kind, NORM_ROWS, memory, job, first, weights, staged, sums);
 }
 
 // Norms the group's row for a projection of many rows: to its own place in the panels, or to the
@@ -70,7 +77,7 @@ INLINE void norm_row(const Kind kind, Step step, Memory memory, local GroupSum *
     uint row = get_group_id(0);
     RowShare values = load_residual(kind, memory, row), weights = load_share(memory.vectors + step.norm);
     offer_squares(values, sum);
-    sync_group();
+    sync_step();
     values = normed(values, weights, sum);
     for (uint route = 0; route < (kind.routed ? ACTIVE_EXPERTS : 1); route++) {
         uint place = kind.routed ? SCRATCH(uint, memory, PLACES)[row * ACTIVE_EXPERTS + route] : row;

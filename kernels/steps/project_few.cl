@@ -67,25 +67,26 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         await_inputs(grid);
         is_waiting = false;
         choose_routes(memory, 0, memory.batch.rows, shared->routes);
-        fetch_experts(grid);
+        publish_routes(grid);
     }
 
     uint staged_row = UINT_MAX, turn = 0;
     for (uint index = get_group_id(0); !grid || index < job_count(kind, memory); index += get_num_groups(0)) {
         Job job = job_of(kind, memory, index);
-        Run run = run_of(kind, matrix, job, shared->routes);
+        Run run = run_of(kind, matrix, job, warp(), shared->routes);
         FewSums sums = {0};
-        Ending ending;
+        Ending ending = {0};
         if (!grid) fetch_input(kind, step, memory, job, run, false, shared);
 
         _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++) {
             Fragment fragments[UNIT_BLOCKS];
-            if (run.unit < run.end) {
-                Unit unit = take_unit(kind, run, grid);
+            Unit unit = take_unit(kind, run, grid);
+            // An idle warp sets its fragments too, or their registers stay reserved through every other step.
+            UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++) fragments[block] = (Fragment){0};
+            if (is_even(kind) || run.unit < run.end)
                 UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++)
                     if (block < kind.unit_blocks) fragments[block] = unpack_fragment(kind.format, later_block(kind.format, unit, block));
-                fetch_ahead(grid);
-            }
+            release_unit(grid);
             if (i == 0) {
                 // The first unit is unpacked by now, in time that would have gone on waiting.
                 if (is_waiting) await_inputs(grid);
@@ -94,7 +95,7 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
                 if (grid) fetch_input(kind, step, memory, job, run, staged_row == job.first_row, shared);
                 staged_row = job.first_row;
             }
-            if (run.unit < run.end) {
+            if (is_even(kind) || run.unit < run.end) {
                 Bytes input = run_input(kind, memory, job, run, shared);
                 UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++)
                     if (block < kind.unit_blocks)
@@ -103,7 +104,7 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         }
 
         store_few_sums(&sums, shared->sums[turn] + warp() * WARP_SUMS);
-        sync_group();
+        sync_step();
         if (has_ending(kind, job)) finish_ending(kind, false, step, memory, ending, total_of(kind, shared->sums[turn]));
         if (!grid) return;
         turn ^= 1;

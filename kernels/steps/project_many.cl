@@ -18,40 +18,46 @@ INLINE uint unit_in_stage(const Kind kind, const Tiling tiling) {
     return tiling.panels * tiling.stage_blocks * PANEL_BLOCK_BYTES + warp() * unit_bytes(kind, tiling);
 }
 
-INLINE void start_stage(const Kind kind, const Tiling tiling, global const uchar *input, global const uchar *tile, uint block, local uchar *stage) {
-    const uint panel_bytes = tiling.stage_blocks * PANEL_BLOCK_BYTES, sweep = tiling.warps * LANES * 16;
-    if (block < kind.columns / BLOCK_COLUMNS) {
-        UNROLL for (uint panel = 0; panel < tiling.panels; panel++)
-            UNROLL for (uint first = 0; first < panel_bytes; first += sweep) {
-                uint at = first + 16 * item();
-                if (first + sweep <= panel_bytes || at < panel_bytes)
-                    start_copy(stage + panel * panel_bytes + at, input + panel * kind.columns * PANEL_ROWS * 2 + block * PANEL_BLOCK_BYTES + at);
-            }
+// Each warp copies its own unit. It also takes a piece of the input, if pieces are worth having.
+INLINE void start_stage(const Kind kind, const Tiling tiling, global const uchar *input, global const uchar *tile, uint block,
+                        local uchar *stage, local Signal *signal) {
+    const uint pieces_in_panel = COPIES_BY_ONE_LANE ? 1 : tiling.warps / tiling.panels, header = kind.format.header_bytes;
+    const uint piece_bytes = tiling.stage_blocks * PANEL_BLOCK_BYTES / pieces_in_panel;
+    if (block < kind.columns / BLOCK_COLUMNS && (!COPIES_BY_ONE_LANE || lane() == 0)) {
+        uint panel = warp() / pieces_in_panel, piece = warp() % pieces_in_panel;
+        announce_bytes(signal, unit_bytes(kind, tiling) + (panel < tiling.panels ? piece_bytes : 0));
+        input += panel * kind.columns * PANEL_ROWS * 2 + block * PANEL_BLOCK_BYTES + piece * piece_bytes;
+        if (panel < tiling.panels) start_copy(stage + warp() * piece_bytes, input, piece_bytes, signal);
         Unit unit = unit_at(kind.format, tile, block);
-        UNROLL for (uint first = 0; first < unit_bytes(kind, tiling); first += 16 * LANES) {
-            uint at = first + 16 * lane(), header = kind.format.header_bytes;
-            if (at < unit_bytes(kind, tiling))
-                start_copy(stage + unit_in_stage(kind, tiling) + at, at < header ? unit.header.far + at : unit.blocks.far + (at - header));
-        }
+        stage += unit_in_stage(kind, tiling);
+        if (header) start_copy(stage, unit.header.far, header, signal);
+        start_copy(stage + header, unit.blocks.far, unit_bytes(kind, tiling) - header, signal);
     }
     close_copies();
 }
 
 INLINE void end_panel(const Kind kind, Step step, Memory memory, const PanelSums *sums, uint first_row, int rows, uint expert, uint output) {
     float2 bias = bias_of(kind, step, memory, expert, output);
-    Ending endings[16];
-#define EACH_ROW UNROLL for (int i = 0, row = 2 * quarter(); i < 16; row += i++ % 2 ? 7 : 1)
-    EACH_ROW {
-        uint place = first_row + min(row, rows - 1);
-        float weight = kind.routed ? SCRATCH(float, memory, PLACE_WEIGHTS)[place] : 1;
-        endings[i] = prepare_ending(kind, true, memory, place, output, weight, sums_routes(kind) ? weight * bias : bias);
-    }
-    EACH_ROW if (row < rows) finish_ending(kind, true, step, memory, endings[i], i % 2 ? sums->octets[i / 2].yw : sums->octets[i / 2].xz);
+    // A lane has 16 rows. What their endings read is loaded eight at a time.
+    UNROLL for (int first = 0; first < 16; first += 8) {
+        Ending endings[8];
+#define EACH_ROW UNROLL for (int i = 0, row = 4 * first + 2 * quarter(); i < 8; row += i++ % 2 ? 7 : 1)
+        EACH_ROW {
+            uint place = first_row + min(row, rows - 1);
+            float weight = kind.routed ? SCRATCH(float, memory, PLACE_WEIGHTS)[place] : 1;
+            endings[i] = prepare_ending(kind, true, memory, place, output, weight, sums_routes(kind) ? weight * bias : bias);
+        }
+        EACH_ROW {
+            float4 octet = sums->octets[(first + i) / 2];
+            if (row < rows) finish_ending(kind, true, step, memory, endings[i], i % 2 ? octet.yw : octet.xz);
+        }
 #undef EACH_ROW
+    }
 }
 
 // Groups that share weights are adjacent in the launch, so they find them in the cache.
-INLINE void project_many(const Kind kind, const Tiling tiling, Step step, Memory memory, global const uchar *matrix, local uchar *stages) {
+INLINE void project_many(const Kind kind, const Tiling tiling, Step step, Memory memory, global const uchar *matrix, local uchar *stages,
+                         local Signal *signals) {
     uint panel_groups = get_num_groups(0) / CEIL_DIV(kind.tiles, tiling.warps);
     uint first_panel = get_group_id(0) % panel_groups * tiling.panels, first_row = first_panel * PANEL_ROWS;
     uint tile = get_group_id(0) / panel_groups * tiling.warps + warp();
@@ -64,22 +70,24 @@ INLINE void project_many(const Kind kind, const Tiling tiling, Step step, Memory
     global const uchar *weights = matrix + (ulong)(share.expert * kind.tiles + min(tile, kind.tiles - 1)) * kind.tile_bytes;
 
     const uint ahead = tiling.stages - 1 - MULTIPLY_LAG;
+    if (item() < tiling.stages) init_signal(signals + item(), tiling.warps);
+    sync_group();
     for (uint stage = 0; stage < ahead; stage++)
-        start_stage(kind, tiling, input, weights, stage * tiling.stage_blocks, stages + stage * tiling.stage_bytes);
+        start_stage(kind, tiling, input, weights, stage * tiling.stage_blocks, stages + stage * tiling.stage_bytes, signals + stage);
     PanelSums sums[MOST_PANELS];
     UNROLL for (uint i = 0; i < 8 * MOST_PANELS; i++) sums[i / 8].octets[i % 8] = 0;
-    uint now = 0, later = ahead;
+    uint now = 0, later = ahead, round = 0;
     _Pragma("unroll 1") for (uint block = 0; block < kind.columns / BLOCK_COLUMNS; block += tiling.stage_blocks) {
-        await_copies(ahead - 1);
+        await_copies(signals + now, round, ahead - 1);
         sync_group();
         local const uchar *stage = stages + now * tiling.stage_bytes;
         Unit unit = copied_unit(kind.format, stage + unit_in_stage(kind, tiling));
+        start_stage(kind, tiling, input, weights, block + ahead * tiling.stage_blocks, stages + later * tiling.stage_bytes, signals + later);
         UNROLL for (uint i = 0; i < tiling.stage_blocks; i++) {
             multiply_panels(tiling.panels, sums, kind.format, later_block(kind.format, unit, i), stage + i * PANEL_BLOCK_BYTES,
                             tiling.stage_blocks * PANEL_BLOCK_BYTES);
-            // After the first multiplication is under way, so that the two overlap.
-            if (i == 0) start_stage(kind, tiling, input, weights, block + ahead * tiling.stage_blocks, stages + later * tiling.stage_bytes);
         }
+        round += now + 1 == tiling.stages;
         now = now + 1 == tiling.stages ? 0 : now + 1;
         later = later + 1 == tiling.stages ? 0 : later + 1;
     }

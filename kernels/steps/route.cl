@@ -17,7 +17,7 @@ INLINE void choose_routes(Memory memory, uint first_row, uint rows, local Route 
         }
         if (rank < ACTIVE_EXPERTS) routes[row * ACTIVE_EXPERTS + rank] = (Route){expert, score};
     }
-    sync_group();
+    sync_step();
 }
 
 // `routes` are one row's.

@@ -45,7 +45,7 @@ fn line(is_chosen: bool, id: Device, description: &str) -> String {
 }
 
 fn describe(device: &opencl::Device, path: Path) -> String {
-    let class = match device.class {
+    let class = match device.limits.class {
         Class::Software => "no GPU, so used only when asked for",
         Class::Integrated => "integrated GPU",
         Class::Discrete => "discrete GPU",

@@ -24,7 +24,6 @@ pub struct Device {
     pub name: String,
     pub platform: String,
     pub driver: String,
-    pub class: Class,
     #[serde(flatten)]
     pub limits: Limits,
     #[serde(skip)]
@@ -36,6 +35,7 @@ pub struct Device {
 /// What a program must be fitted to.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Limits {
+    pub class: Class,
     pub memory: u64,
     pub largest_buffer: u64,
     pub local_memory: usize,
@@ -61,7 +61,7 @@ pub fn devices() -> &'static [Device] {
 
 /// The class counts before the memory, since an integrated GPU reports the system's as its own.
 pub fn best(devices: &[Device]) -> Option<&Device> {
-    devices.iter().rev().max_by_key(|device| (device.class, device.limits.memory))
+    devices.iter().rev().max_by_key(|device| (device.limits.class, device.limits.memory))
 }
 
 /// How to get OpenCL for a GPU that the system has, as a clause to append; empty if it has none.
@@ -99,6 +99,7 @@ impl Limits {
             || ["intel", "portable"].contains(&&*target);
         ensure!(is_known, "{target:?} is not a target; try sm_90, gfx1100, intel or portable");
         Ok(Self {
+            class: Class::Discrete,
             memory: u64::MAX,
             largest_buffer: 4 << 30,
             local_memory: if capability.is_some() { 48 << 10 } else { 32 << 10 },
@@ -126,8 +127,8 @@ impl Device {
             name: board.map_or_else(|| id.name(), Ok)?,
             platform,
             driver: id.driver_version()?,
-            class,
             limits: Limits {
+                class,
                 memory: id.global_mem_size()?,
                 largest_buffer: id.max_mem_alloc_size()?,
                 local_memory: id.local_mem_size()? as usize,
@@ -141,7 +142,7 @@ impl Device {
     }
 
     pub fn is_gpu(&self) -> bool {
-        self.class != Class::Software
+        self.limits.class != Class::Software
     }
 
     /// Made once, since it can take a third of a second.
@@ -158,6 +159,7 @@ mod tests {
 
     fn device(class: Class, mebibytes: u64) -> Device {
         let limits = Limits {
+            class,
             memory: mebibytes << 20,
             largest_buffer: 0,
             local_memory: 0,
@@ -167,7 +169,7 @@ mod tests {
         };
         let [name, platform, driver] = Default::default();
         let id = cl::Device::new(std::ptr::null_mut());
-        Device { name, platform, driver, class, limits, id, context: OnceLock::new() }
+        Device { name, platform, driver, limits, id, context: OnceLock::new() }
     }
 
     #[test]

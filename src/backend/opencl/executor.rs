@@ -176,7 +176,7 @@ impl OpenCl {
         let launch = Launch {
             name: Name::Resident,
             groups: self.layout.compute_units,
-            warps: self.layout.tuning.few_warps,
+            warps: self.layout.tuning.resident_warps(),
         };
         self.kernels.launch(&self.queue, &launch, &self.memory.arguments(&self.batch, &arenas))?;
         self.is_unchecked = true;

@@ -111,7 +111,7 @@ impl Weights {
             let input = tiling.panels * stage_blocks * PANEL_ROWS * BLOCK_COLUMNS * 2;
             let stage_bytes =
                 (input + tiling.warps * self.unit_bytes(stage_blocks)).next_multiple_of(128);
-            let stages = most.min(tuning.local_memory / tiling.together / stage_bytes);
+            let stages = most.min(tuning.local_memory / tiling.together / (stage_bytes + 8));
             (stages >= fewest).then_some(Pipeline { tiling, stage_blocks, stages, stage_bytes })
         })
     }

@@ -252,12 +252,13 @@ impl Layout {
     }
 }
 
-/// Rows that a group norms at once. Their values take up to 32 registers.
+/// Rows that a group norms at once. Their values take up to 16 registers.
 pub fn norm_rows(shape: &Shape, tuning: &Tuning) -> usize {
     match tuning.path {
         // Its sum over a group has a barrier inside, which no row may skip.
         Path::Portable => 1,
-        _ => (8 / (shape.width / 4).div_ceil(tuning.few_warps * LANES)).clamp(1, tuning.few_rows),
+        _ => (4 / (shape.width / 4).div_ceil(tuning.few_warps * LANES).next_power_of_two())
+            .clamp(1, tuning.few_rows),
     }
 }
 

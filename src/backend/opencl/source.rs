@@ -10,9 +10,6 @@ use crate::backend::PAGE_POSITIONS;
 use crate::model::plan::{Activation, Ending};
 use crate::quant::{Format, Levels, Scales};
 
-/// Polls after which a group stops waiting for the others: a few tenths of a second.
-const SPIN_LIMIT: usize = 1 << 19;
-
 macro_rules! kernels {
     ($($name:literal),*) => {
         concat!($("\n// ---- ", $name, "\n", include_str!(concat!("../../../kernels/", $name))),*)
@@ -78,13 +75,14 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
         ("STEP_COUNT", layout.steps.len()),
         ("ARENAS", layout.arenas.len()),
         ("CAPABILITY", tuning.path.capability() as usize),
+        ("UNROLLS", tuning.unrolls.into()),
         ("FEW_LIMIT", tuning.few_limit),
         ("FEW_ROWS", tuning.few_rows),
         ("FEW_WARPS", tuning.few_warps),
         ("NORM_ROWS", norm_rows(shape, tuning)),
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
-        ("SPIN_LIMIT", SPIN_LIMIT),
+        ("RESIDENT_WARPS", tuning.resident_warps()),
         ("RING_SLOTS", tuning.ring_slots),
         ("SLOT_BYTES", layout.slot_bytes()),
         ("MOST_PANELS", layout.most_panels()),
@@ -104,7 +102,7 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
     writeln!(f, "#define NORM_EPSILON {:e}f", layout.norm_epsilon)
 }
 
-/// Each kind as an initialiser, and for a resident launch, tables of the kinds and the steps.
+/// Each kind as an initialiser, and for a resident launch, a table of the steps.
 fn write_plan(f: &mut Formatter, layout: &Layout) -> fmt::Result {
     writeln!(f, "\n// ---- the plan")?;
     for (number, kind) in layout.kinds.iter().enumerate() {
@@ -117,8 +115,7 @@ fn write_plan(f: &mut Formatter, layout: &Layout) -> fmt::Result {
     }
     write!(f, "#define EACH_KIND(X)")?;
     (0..layout.kinds.len()).try_for_each(|number| write!(f, " X({number})"))?;
-    writeln!(f, "\n#define KIND_ENTRY(number) KIND_##number,")?;
-    writeln!(f, "constant Kind KINDS[] = {{EACH_KIND(KIND_ENTRY)}};\nconstant Step STEPS[] = {{")?;
+    writeln!(f, "\nconstant Step STEPS[] = {{")?;
     for PlacedStep { weights, arena, kind, layer, norm, bias, .. } in &layout.steps {
         writeln!(f, "    {{{weights}, {arena}, {kind}, {layer}, {norm}, {bias}}},")?;
     }

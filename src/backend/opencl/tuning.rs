@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::devices::Limits;
+use super::devices::{Class, Limits};
 
 /// Changes a path's tuning, as in `MICA_OPENCL="path='portable',batch_rows=128"`.
 const OVERRIDES: &str = "MICA_OPENCL";
@@ -29,6 +29,8 @@ pub struct Tuning {
     pub path: Path,
     /// Local memory that one group may use, in bytes.
     pub local_memory: usize,
+    /// Unrolling keeps arrays in a GPU's registers. On a processor it only slows the build.
+    pub unrolls: bool,
     pub batch_rows: usize,
     /// The most rows that count as a few.
     pub few_limit: usize,
@@ -39,7 +41,7 @@ pub struct Tuning {
     pub unit_blocks: usize,
     /// Whether a few rows run as one launch.
     pub resident: bool,
-    /// The most units that a warp of a resident launch fetches ahead.
+    /// The most stages of weights that a resident launch fetches ahead.
     pub ring_slots: usize,
     /// The fewest pages that are worth a split of the keys.
     pub split_pages: usize,
@@ -105,6 +107,7 @@ impl Tuning {
         let portable = Self {
             path,
             local_memory: limits.local_memory.min(48 << 10),
+            unrolls: limits.class != Class::Software,
             batch_rows: 256,
             few_limit: 16,
             few_rows: 4,
@@ -121,7 +124,7 @@ impl Tuning {
             batch_rows: 512,
             few_limit: 24,
             few_rows: 8,
-            few_warps: 16,
+            few_warps: 8,
             unit_blocks: 8,
             resident: true,
             split_pages: 16,
@@ -167,6 +170,11 @@ impl Tuning {
         let mut table = toml::Table::try_from(&defaults[0])?;
         table.extend(changes);
         Ok(table.try_into()?)
+    }
+
+    /// One more warp feeds the ring, if there is one.
+    pub fn resident_warps(&self) -> usize {
+        self.few_warps + usize::from(self.ring_slots > 0)
     }
 
     /// Queries in a tile of attention.

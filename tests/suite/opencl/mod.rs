@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mica::backend::opencl::{self, OpenCl, Path, Tuning, relative_error};
 use mica::backend::{Backend, PAGE_POSITIONS, Span};
 use mica::model::plan::*;
-use mica::quant::{ENCODINGS, Encoding};
+use mica::quant::{ENCODINGS, Encoding, Format, Matrix, TILE_ROWS};
 
 use crate::cpu::twin;
 use crate::support::{self, Features, Noise, random_matrix, random_plan, random_plan_of};
@@ -34,6 +34,33 @@ fn encoding(name: &str) -> &'static Encoding {
 
 fn tokens(count: usize) -> Vec<u32> {
     Noise(count as u64).bytes(count).into_iter().map(u32::from).collect()
+}
+
+fn matrices(plan: &mut Plan) -> impl Iterator<Item = &mut Matrix> {
+    plan.steps.iter_mut().filter_map(|step| match step {
+        Step::Project(project) => Some(&mut project.matrix),
+        _ => None,
+    })
+}
+
+/// The plan with f32 weights, for which the twin does not round its activations as the CPU does.
+fn decoded(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    for matrix in matrices(&mut plan) {
+        let Matrix { experts, rows, columns, .. } = *matrix;
+        let mut floats = Vec::new();
+        for tile in 0..experts * matrix.tiles() {
+            let mut weights = vec![vec![0.0; columns]; TILE_ROWS];
+            for (row, weights) in (tile % matrix.tiles() * TILE_ROWS..).zip(&mut weights) {
+                matrix.decode_row(tile / matrix.tiles(), row, weights);
+            }
+            floats
+                .extend((0..columns).flat_map(|column| weights.iter().map(move |row| row[column])));
+        }
+        let bytes = bytemuck::cast_slice(&floats).to_vec().into();
+        *matrix = Matrix::new(Format::F32, [experts, rows, columns], bytes).unwrap();
+    }
+    plan
 }
 
 fn device() -> Option<&'static opencl::Device> {
@@ -84,7 +111,7 @@ fn run(backend: &mut OpenCl, tokens: &[u32], batches: &[usize]) -> Vec<f32> {
 #[track_caller]
 fn assert_matches_twin(plan: &Plan, batches: &[usize]) {
     let tokens = tokens(batches.iter().sum());
-    let expected = twin::logits(plan, &tokens);
+    let expected = twin::logits(&decoded(plan), &tokens);
     for mut backend in backends(plan) {
         let logits = run(&mut backend, &tokens, batches);
         let rows = logits.chunks(plan.shape.vocabulary).zip(&expected);
@@ -127,11 +154,7 @@ fn every_format_matches() {
         ..NARROW
     };
     let mut plan = random_plan_of(shape, encoding("Q6_K"), Features::default());
-    let projects = plan.steps.iter_mut().filter_map(|step| match step {
-        Step::Project(project) => Some(&mut project.matrix),
-        _ => None,
-    });
-    let replaced = projects.zip(&ENCODINGS).map(|(matrix, encoding)| {
+    let replaced = matrices(&mut plan).zip(&ENCODINGS).map(|(matrix, encoding)| {
         *matrix =
             random_matrix(encoding, [1, matrix.rows, matrix.columns], encoding.gguf_id.into());
     });
@@ -150,7 +173,8 @@ fn sequences_share_a_batch_and_a_copied_page() {
     let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
     let first = tokens(44);
     let second = [&first[..40], &tokens(3)].concat();
-    let expected = [&first, &second].map(|tokens| twin::logits(&plan, tokens).pop().unwrap());
+    let expected =
+        [&first, &second].map(|tokens| twin::logits(&decoded(&plan), tokens).pop().unwrap());
     for mut backend in backends(&plan) {
         backend.reserve_pages(2).unwrap();
         backend
