@@ -9,13 +9,23 @@ use serde_json::Value;
 
 use super::Options;
 use crate::config::{Config, Override};
-use crate::script::{self, Format, Input, Job, Reasoning, Usage};
-use crate::tools;
+use crate::script::{self, Format, Input, Job, Reasoning, SavedChat, Usage};
+use crate::store::Which;
+use crate::{tools, tui};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What to ask, or what to do with piped text. Without it, a terminal gets the TUI
     question: Vec<String>,
+    /// Continue the last chat
+    #[arg(short = 'c', long = "continue")]
+    last: bool,
+    /// Continue the chat with this id or title
+    #[arg(long, value_name = "ID", conflicts_with = "last")]
+    resume: Option<String>,
+    /// Keep a script's turns in the chat with this title, starting it if need be
+    #[arg(long, value_name = "TITLE", conflicts_with_all = ["last", "resume"])]
+    chat: Option<String>,
     /// Attach a text file (repeatable)
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -25,7 +35,7 @@ pub struct Args {
     #[arg(help_heading = "Scripts")]
     input: Input,
     /// Apply the question to each line of stdin, and print one line for each
-    #[arg(long, conflicts_with_all = ["input"], help_heading = "Scripts")]
+    #[arg(long, conflicts_with_all = ["input", "last", "resume", "chat"], help_heading = "Scripts")]
     each_line: bool,
     /// Leave stdin unread
     #[arg(long, conflicts_with_all = ["input", "each_line"], help_heading = "Scripts")]
@@ -41,6 +51,8 @@ pub struct Args {
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let instruction = args.question.join(" ");
+    let must_exist = args.resume.is_some();
+    let resume = args.resume.or(args.chat).map(Which::Named).or(args.last.then_some(Which::Last));
     let has_pipe = !args.no_stdin && !io::stdin().is_terminal();
     let input = match args.input {
         Input::Text if args.each_line => Input::Lines,
@@ -56,10 +68,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         || options.output != Format::Text
         || args.schema.is_some();
     if args.question.is_empty() && !is_scripted && !has_pipe && io::stdout().is_terminal() {
-        return crate::tui::run(
-            options.config()?,
-            crate::tui::Start { resume: None, files: args.files },
-        );
+        return tui::run(options.config()?, tui::Start { resume, files: args.files });
     }
 
     let documents = args.files.iter().map(|path| tools::attach(path));
@@ -68,6 +77,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         instruction,
         documents: documents.collect::<Result<_>>()?,
         schema: args.schema.as_deref().map(read_schema).transpose().map_err(Usage)?,
+        chat: resume.map(|which| SavedChat { which, must_exist }),
         format: options.output,
         reasoning: args.reasoning,
     };

@@ -1,21 +1,50 @@
-//! The conversation of a script.
+//! The conversation of a script, and its place among the saved chats.
+
+use anyhow::Result;
 
 use crate::agent::Conversation;
 use crate::chat::Message;
+use crate::store::{Chat, Ending, Store, Turn, Which};
 
-pub struct History(Conversation);
+/// The chat that a script adds to.
+pub struct SavedChat {
+    pub which: Which,
+    /// Otherwise it is started if it is not found.
+    pub must_exist: bool,
+}
+
+pub struct History {
+    chat: Chat,
+    store: Option<Store>,
+}
 
 impl History {
-    pub fn new() -> Self {
-        Self(Conversation::new(Vec::new()))
+    pub fn open(saved: Option<&SavedChat>) -> Result<Self> {
+        let Some(SavedChat { which, must_exist }) = saved else {
+            return Ok(Self { chat: Chat::new(""), store: None });
+        };
+        let store = Store::open_default()?;
+        let chat = match which {
+            _ if *must_exist || store.look_up(which)?.is_some() => store.find(which)?,
+            Which::Named(title) => Chat::new(title),
+            Which::Last => Chat::new(""),
+        };
+        Ok(Self { chat, store: Some(store) })
     }
 
+    /// Begins a turn, and gives the conversation to be answered.
     pub fn ask(&mut self, question: Message) -> Conversation {
-        self.add(question);
-        self.0.clone()
+        self.chat.add(self.chat.len(), Turn::new(question));
+        Conversation { messages: self.chat.messages(), date: self.chat.date }
     }
 
     pub fn add(&mut self, message: Message) {
-        self.0.messages.push(message);
+        self.chat.last_mut().expect("a turn has begun").messages.push(message);
+    }
+
+    pub fn end(&mut self, ending: Ending, context_used: usize) -> Result<()> {
+        let turn = self.chat.last_mut().expect("a turn has begun");
+        (turn.ending, turn.context_used) = (ending, context_used);
+        self.store.iter().try_for_each(|store| store.save(&self.chat))
     }
 }

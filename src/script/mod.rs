@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::chat::Document;
 
+pub use history::SavedChat;
 pub use report::Report;
 pub use session::run;
 pub use watch::interruption;
@@ -27,6 +28,8 @@ pub struct Job {
     pub instruction: String,
     pub documents: Vec<Document>,
     pub schema: Option<Value>,
+    /// Without one, nothing is saved.
+    pub chat: Option<SavedChat>,
     pub format: Format,
     pub reasoning: Reasoning,
 }

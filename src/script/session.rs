@@ -14,6 +14,7 @@ use super::{Ending, Format, Input, Job, approval, status, watch};
 use crate::agent::{Agent, Cancel, Conversation, Event, Finish, Model, Options, Outcome, Usage};
 use crate::chat::{Message, Role};
 use crate::config::Config;
+use crate::store;
 use crate::tools::Decision;
 
 /// With `--each-line`, how many answers for each agent may wait behind a slow one.
@@ -80,7 +81,8 @@ impl Session {
         watch::reader(stop(Ending::Answered));
 
         let is_chat = job.input != Input::Lines;
-        let history = is_chat.then(History::new);
+        let history = is_chat.then(|| History::open(job.chat.as_ref()));
+        let history = history.transpose()?;
 
         let (source, loaded) = (config.source(), sender.clone());
         thread::spawn(move || {
@@ -253,6 +255,7 @@ impl Session {
         let info = self.model.as_ref().expect("a turn has a model").info();
         let place = line.map(|line| format!("line {line} of stdin: ")).unwrap_or_default();
         if let Event::Error { message } = event {
+            self.end_turn(store::Ending::Failed(message.clone()), 0)?;
             return Err(anyhow!("{place}{message}"));
         }
         match self.output.event(&event, &info) {
@@ -270,15 +273,25 @@ impl Session {
                 if !self.stopping && history.is_some() {
                     status::footer(&info, &usage);
                 }
+                let ending = match finish {
+                    Finish::Stop => store::Ending::Complete,
+                    Finish::Cancelled => store::Ending::Stopped,
+                    Finish::Length => store::Ending::Length,
+                };
                 if finish == Finish::Length && !self.stopping {
                     status::notice(&format!(
                         "{place}the answer was cut off by --max-tokens or --context"
                     ));
                     self.ending = Ending::CutOff;
                 }
+                self.end_turn(ending, usage.context_used)?;
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn end_turn(&mut self, ending: store::Ending, context_used: usize) -> Result<()> {
+        self.history.as_mut().map_or(Ok(()), |history| history.end(ending, context_used))
     }
 }

@@ -53,7 +53,10 @@ fn json_is_one_object_and_events_are_one_line_each() {
     let events = mock.run(&["--output", "events", "q"], "").lines();
     assert_eq!(events[0], json!({"type": "reasoning", "text": "Hm."}));
     assert_eq!(events[1], json!({"type": "text", "text": "Yes."}));
-    assert_eq!((events.len(), &events[2]["type"], &events[2]["finish"]), (3, &json!("done"), &json!("stop")));
+    assert_eq!(
+        (events.len(), &events[2]["type"], &events[2]["finish"]),
+        (3, &json!("done"), &json!("stop"))
+    );
 }
 
 #[test]
@@ -69,7 +72,8 @@ fn tools_are_off_until_asked_for_and_refused_with_no_terminal() {
     let refused = mock.run(&args, "");
     assert!(refused.err.contains("--allow write_file") && !written.exists(), "{refused:?}");
 
-    let allowed = mock.run(&[&args[..], &["--allow", "write_file", "--output", "events"]].concat(), "");
+    let allowed =
+        mock.run(&[&args[..], &["--allow", "write_file", "--output", "events"]].concat(), "");
     let kinds: Vec<Value> = allowed.lines().iter().map(|event| event["type"].clone()).collect();
     assert_eq!(kinds, ["tool_call", "tool_result", "text", "done"]);
     assert!(written.exists());
@@ -77,10 +81,14 @@ fn tools_are_off_until_asked_for_and_refused_with_no_terminal() {
 
 #[test]
 fn a_reply_that_is_cut_off_stays_and_exits_3() {
-    let ran = run(tiny(&Home::new()), &["--no-think", "--max-tokens", "9", "--output", "json", "q"], "");
+    let ran =
+        run(tiny(&Home::new()), &["--no-think", "--max-tokens", "9", "--output", "json", "q"], "");
     ran.assert_fails(3, "cut off");
     let turn = &ran.lines()[0];
-    assert_eq!((&turn["finish"], &turn["usage"]["completion_tokens"]), (&json!("length"), &json!(9)));
+    assert_eq!(
+        (&turn["finish"], &turn["usage"]["completion_tokens"]),
+        (&json!("length"), &json!(9))
+    );
     assert!(turn["response"] != "" && turn["device"].as_str().unwrap().starts_with("CPU"));
 }
 
@@ -100,7 +108,8 @@ fn a_prompt_too_long_for_the_context_gives_both_counts() {
     let text = format!("The code is 7. {} What is the code?", "filler ".repeat(2000));
     let home = Home::new();
     let prompt = run(tiny(&home), &["inspect", "prompt", &text], "").out;
-    let tokens = run(tiny(&home), &["inspect", "tokens"], prompt).lines()[0].as_array().unwrap().len();
+    let tokens =
+        run(tiny(&home), &["inspect", "tokens"], prompt).lines()[0].as_array().unwrap().len();
 
     let ran = run(tiny(&home), &["--context", "512", "--output", "events"], text);
     ran.assert_fails(1, &format!("{tokens} tokens"));
@@ -155,7 +164,8 @@ fn help_version_and_completions_need_no_model() {
 fn inspect_reply_splits_alike_at_any_chunk_size() {
     let raw = r#"<think>水?</think><response>Yes 火</response><|tool_call|>[{"name":"f","arguments":{"a":1}}]"#;
     for chunk in ["1", "2", "1000"] {
-        let turn = &run(Home::new().command(), &["inspect", "reply", "--chunk", chunk], raw).lines()[0];
+        let turn =
+            &run(Home::new().command(), &["inspect", "reply", "--chunk", chunk], raw).lines()[0];
         assert_eq!((&turn["reasoning"], &turn["response"]), (&json!("水?"), &json!("Yes 火")));
         assert_eq!(turn["tool_calls"], json!([{"name": "f", "arguments": {"a": 1}}]));
     }
@@ -165,7 +175,8 @@ fn inspect_reply_splits_alike_at_any_chunk_size() {
 fn inspect_logits_gives_a_line_a_position_by_either_path() {
     let home = Home::new();
     let ids = json!((0..40).collect::<Vec<_>>()).to_string();
-    let [decode, prefill] = ["1", "33"].map(|batch| run(tiny(&home), &["inspect", "logits", "--batch", batch], &ids).lines());
+    let [decode, prefill] = ["1", "33"]
+        .map(|batch| run(tiny(&home), &["inspect", "logits", "--batch", batch], &ids).lines());
     assert_eq!((decode.len(), decode[0]["top"].as_array().unwrap().len()), (40, 8));
     assert_eq!(decode, prefill);
     run(tiny(&home), &["inspect", "logits"], "[99999]").assert_fails(1, "99999");

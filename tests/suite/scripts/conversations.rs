@@ -51,7 +51,8 @@ fn lines_are_answered_together_and_written_in_order() {
     // No answer comes until all three questions are in, and the first is the last to end.
     let (all_asked, others_done) = (Barrier::new(3), Barrier::new(3));
     let mock = Mock::new(move |exchange| {
-        let (answer, is_first) = (exchange.question().to_uppercase(), exchange.question().ends_with('a'));
+        let (answer, is_first) =
+            (exchange.question().to_uppercase(), exchange.question().ends_with('a'));
         all_asked.wait();
         if is_first {
             others_done.wait();
@@ -84,7 +85,8 @@ fn batched_lines_get_the_answers_of_separate_runs_and_share_their_prefix() {
     let home = Home::new();
     let args = ["--no-think", "--max-tokens", "6", "--output", "json", "Say:"];
     let lines = ["one", "two", "three", "four"];
-    let batched = run(tiny(&home), &[&args[..], &["--each-line"]].concat(), lines.join("\n")).lines();
+    let batched =
+        run(tiny(&home), &[&args[..], &["--each-line"]].concat(), lines.join("\n")).lines();
     for (line, turn) in lines.iter().zip(&batched) {
         assert_eq!(run(tiny(&home), &args, line).lines()[0]["response"], turn["response"]);
     }
@@ -93,15 +95,18 @@ fn batched_lines_get_the_answers_of_separate_runs_and_share_their_prefix() {
 }
 
 #[test]
-fn a_chat_is_saved_and_can_be_continued() {
+fn only_a_chat_that_is_named_or_continued_is_saved() {
     let mock = Mock::echo();
-    mock.run(&["-c", "q"], "").assert_fails(1, "chat");
-    mock.run(&["first"], "");
-    mock.run(&["other"], "");
-    mock.run(&["--no-save", "private"], "");
-    mock.run(&["--each-line"], "a line");
+    mock.run(&["private"], "");
+    assert!(!mock.home.path().join("data").exists());
+
+    mock.run(&["-c", "first"], "");
+    mock.run(&["--chat", "Notes", "other"], "");
+    mock.run(&["private"], "");
     mock.run(&["-c", "more"], "");
-    assert_eq!(mock.last_contents(), ["other", "[other]", "more"]);
+    mock.run(&["--chat", "notes", "still more"], "");
+    assert_eq!(mock.last_contents(), ["other", "[other]", "more", "[more]", "still more"]);
     mock.run(&["--resume", "first", "again"], "");
     assert_eq!(mock.last_contents(), ["first", "[first]", "again"]);
+    mock.run(&["--resume", "nothing", "q"], "").assert_fails(1, "nothing");
 }

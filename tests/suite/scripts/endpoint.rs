@@ -32,7 +32,10 @@ fn reasoning_is_found_in_either_field_or_in_tags() {
 fn a_stream_is_read_however_it_is_framed() {
     let stream = ": hello\r\n\r\nevent: x\r\ndata:{\"choices\":\r\ndata: [{\"delta\":{\"content\":\"水\"},\
                   \"finish_reason\":\"stop\"}]}\r\n\r\n";
-    assert_eq!(turn(|exchange| stream.bytes().for_each(|byte| exchange.send([byte])))["response"], "水");
+    assert_eq!(
+        turn(|exchange| stream.bytes().for_each(|byte| exchange.send([byte])))["response"],
+        "水"
+    );
 
     let whole = json!({"choices": [{"message": {"content": "whole"}, "finish_reason": "stop"}]});
     assert_eq!(turn(move |exchange| exchange.respond(200, "", whole.clone()))["response"], "whole");
@@ -60,7 +63,10 @@ fn calls_in_fragments_are_joined_run_and_sent_back() {
     assert_eq!(first["tools"][0]["function"]["name"], "calculate");
     let messages = &second["messages"];
     assert_eq!(messages[1]["tool_calls"][0]["function"]["arguments"], r#"{"expression":"6*7"}"#);
-    assert_eq!((&messages[2]["tool_call_id"], &messages[3]["tool_call_id"]), (&json!("a"), &json!("b")));
+    assert_eq!(
+        (&messages[2]["tool_call_id"], &messages[3]["tool_call_id"]),
+        (&json!("a"), &json!("b"))
+    );
     assert!(mock.last_contents()[2].contains("42"));
 }
 
@@ -97,7 +103,7 @@ fn a_reply_that_breaks_off_is_kept_and_reported() {
         }
     });
     for cause in ["dropped", "out of memory"] {
-        let ran = mock.run(&["q"], "");
+        let ran = mock.run(&["--chat", cause, "q"], "");
         ran.assert_fails(1, cause);
         assert_eq!(ran.out, "half <\n");
     }
@@ -129,14 +135,28 @@ fn the_key_is_sent_and_shown_nowhere() {
 #[test]
 fn settings_are_sent_and_a_strict_server_gets_the_standard_ones() {
     let mock = Mock::new(|exchange| match exchange.body.get("min_p") {
-        Some(_) => exchange.respond(400, "", json!({"error": {"message": "Unknown parameter: min_p"}})),
+        Some(_) => {
+            exchange.respond(400, "", json!({"error": {"message": "Unknown parameter: min_p"}}))
+        }
         None => exchange.say("ok"),
     });
-    let args = ["--no-think", "--temperature", "0.3", "--seed", "5", "--stop", "END", "--max-tokens", "9", "q"];
+    let args = [
+        "--no-think",
+        "--temperature",
+        "0.3",
+        "--seed",
+        "5",
+        "--stop",
+        "END",
+        "--max-tokens",
+        "9",
+        "q",
+    ];
     assert_eq!(mock.run(&args, "").out, "ok\n");
     let [full, strict] = &mock.bodies()[..] else { panic!() };
     assert_eq!(full["chat_template_kwargs"]["enable_thinking"], false);
-    let sent = ["model", "temperature", "seed", "stop", "max_tokens"].map(|name| strict[name].clone());
+    let sent =
+        ["model", "temperature", "seed", "stop", "max_tokens"].map(|name| strict[name].clone());
     assert_eq!(json!(sent), json!(["mock", 0.3, 5, ["END"], 9]));
 }
 

@@ -109,7 +109,9 @@ impl Exchange {
     /// Adds to the stream. A client that has left is no error.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         if !std::mem::replace(&mut self.streaming, true) {
-            self.send("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n");
+            self.send(
+                "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n",
+            );
         }
         let _ = self.socket.write_all(bytes.as_ref());
     }

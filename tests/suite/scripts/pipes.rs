@@ -56,7 +56,7 @@ fn a_silent_pipe_is_explained_and_still_read() {
 fn a_signal_exits_130_and_keeps_the_partial_reply() {
     for signal in [Signal::INT, Signal::TERM] {
         let mock = endless();
-        let mut mica = Running::start(mock.command(), &["--no-stdin", "fruits"]);
+        let mut mica = Running::start(mock.command(), &["--no-stdin", "-c", "fruits"]);
         let mut lines = mica.lines();
         lines.next();
         kill_process(Pid::from_child(&mica.0), signal).unwrap();

@@ -50,17 +50,28 @@ fn send(request: RequestBuilder) -> (u16, Value) {
 }
 
 fn reply_with_calls() -> Vec<Piece> {
-    vec![Piece::Reasoning("Hm.".into()), call("shell", json!({"command": "ls"})), call("g", json!({}))]
+    vec![
+        Piece::Reasoning("Hm.".into()),
+        call("shell", json!({"command": "ls"})),
+        call("g", json!({})),
+    ]
 }
 
 #[test]
 fn a_whole_reply_has_reasoning_and_calls_that_were_not_run() {
-    let model = Scripted::new([reply_with_calls(), vec![text("Yes"), text(".")], reply_with_calls()]);
+    let model =
+        Scripted::new([reply_with_calls(), vec![text("Yes"), text(".")], reply_with_calls()]);
     let api = Api::over(model.clone(), &[]);
     let (status, body) = send(api.chat(json!({})));
     let choice = &body["choices"][0];
-    assert_eq!((status, &body["object"], &choice["finish_reason"]), (200, &json!("chat.completion"), &json!("tool_calls")));
-    assert_eq!((&choice["message"]["content"], &choice["message"]["reasoning_content"]), (&json!(null), &json!("Hm.")));
+    assert_eq!(
+        (status, &body["object"], &choice["finish_reason"]),
+        (200, &json!("chat.completion"), &json!("tool_calls"))
+    );
+    assert_eq!(
+        (&choice["message"]["content"], &choice["message"]["reasoning_content"]),
+        (&json!(null), &json!("Hm."))
+    );
     let function = json!({"name": "shell", "arguments": r#"{"command":"ls"}"#});
     assert_eq!(choice["message"]["tool_calls"][0]["function"], function);
     assert_eq!((model.requests().len(), &body["usage"]["completion_tokens"]), (1, &json!(3)));
@@ -79,10 +90,16 @@ fn a_stream_has_a_role_then_deltas_a_reason_usage_and_an_end() {
     let data = stream.strip_suffix("data: [DONE]\n\n").unwrap().split("data: ").skip(1);
     let chunks: Vec<Value> = data.map(|data| serde_json::from_str(data).unwrap()).collect();
     let delta = |at: usize| &chunks[at]["choices"][0]["delta"];
-    assert_eq!((&delta(0)["role"], &delta(1)["reasoning_content"]), (&json!("assistant"), &json!("Hm.")));
+    assert_eq!(
+        (&delta(0)["role"], &delta(1)["reasoning_content"]),
+        (&json!("assistant"), &json!("Hm."))
+    );
     assert_eq!([2, 3].map(|at| delta(at)["tool_calls"][0]["index"].clone()), [0, 1]);
     assert_eq!(chunks[4]["choices"][0]["finish_reason"], "tool_calls");
-    assert_eq!((&chunks[5]["choices"], &chunks[5]["usage"]["completion_tokens"]), (&json!([]), &json!(3)));
+    assert_eq!(
+        (&chunks[5]["choices"], &chunks[5]["usage"]["completion_tokens"]),
+        (&json!([]), &json!(3))
+    );
     assert!(chunks.iter().all(|chunk| chunk["id"] == chunks[0]["id"]));
 }
 
@@ -178,13 +195,17 @@ fn a_full_queue_answers_429_and_a_client_that_leaves_stops_its_work() {
         let api = Api::over(Arc::new(Busy(sender)), &["engine.parallel=1", "serve.queue=0"]);
         let address = api.0.trim_start_matches("http://").trim_end_matches("/v1");
         let mut client = TcpStream::connect(address).unwrap();
-        let body = json!({"messages": [{"role": "user", "content": "q"}], "stream": stream}).to_string();
+        let body =
+            json!({"messages": [{"role": "user", "content": "q"}], "stream": stream}).to_string();
         let head = format!("host: {address}\r\ncontent-length: {}", body.len());
         write!(client, "POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}").unwrap();
         assert_eq!(news.recv(), Ok("started"));
 
         let refused = api.chat(json!({})).send().unwrap();
-        assert_eq!((refused.status().as_u16(), &refused.headers()["retry-after"]), (429, &1.into()));
+        assert_eq!(
+            (refused.status().as_u16(), &refused.headers()["retry-after"]),
+            (429, &1.into())
+        );
         drop(client);
         assert_eq!(news.recv(), Ok("stopped"));
     }
@@ -205,7 +226,10 @@ fn the_binary_serves_mica_itself_the_answers_of_a_local_run() {
     let mut server = Running::start(command, &["serve", "--port", "0", "--context", "600"]);
     let api = Api(server.lines().next().unwrap());
     assert_eq!(send(api.request("GET", "models").bearer_auth("wrong")).0, 401);
-    assert_eq!(send(api.request("GET", "models").bearer_auth("sesame")).1["data"][0]["max_model_len"], 600);
+    assert_eq!(
+        send(api.request("GET", "models").bearer_auth("sesame")).1["data"][0]["max_model_len"],
+        600
+    );
 
     let client = |args: &[&str], stdin: &str| {
         let mut command = home.command();
@@ -213,9 +237,8 @@ fn the_binary_serves_mica_itself_the_answers_of_a_local_run() {
         run(command, args, stdin)
     };
     let args = ["--no-think", "--max-tokens", "8", "--each-line", "--output", "json"];
-    let [served, local] = [client(&args, "a\nb\nc"), run(tiny(&home), &args, "a\nb\nc")].map(|ran| {
-        ran.lines().iter().map(|turn| turn["response"].clone()).collect::<Vec<_>>()
-    });
+    let [served, local] = [client(&args, "a\nb\nc"), run(tiny(&home), &args, "a\nb\nc")]
+        .map(|ran| ran.lines().iter().map(|turn| turn["response"].clone()).collect::<Vec<_>>());
     assert_eq!((served.len(), &served), (3, &local));
 
     client(&[], &"long ".repeat(400)).assert_fails(1, "a context of 600");

@@ -23,7 +23,8 @@ fn on_terminal(mock: &Mock, args: &[&str], answer: &str) -> (String, String) {
     let mut child = pty.slave.spawn_command(command).unwrap();
     drop(pty.slave);
 
-    let (mut reader, mut keyboard) = (pty.master.try_clone_reader().unwrap(), pty.master.take_writer().unwrap());
+    let (mut reader, mut keyboard) =
+        (pty.master.try_clone_reader().unwrap(), pty.master.take_writer().unwrap());
     let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
     while let Ok(count @ 1..) = reader.read(&mut buffer) {
         bytes.extend(&buffer[..count]);
@@ -31,7 +32,7 @@ fn on_terminal(mock: &Mock, args: &[&str], answer: &str) -> (String, String) {
             keyboard.write_all(answer.as_bytes()).unwrap();
         }
     }
-    let mut terminal = vt100::Parser::new(size.rows, size.cols, 0);
+    let mut terminal = vt100::Parser::new(size.rows.try_into().unwrap(), size.cols.try_into().unwrap(), 0);
     terminal.process(&bytes);
     assert!(child.wait().unwrap().success(), "{}", terminal.screen().contents());
     (String::from_utf8(bytes).unwrap(), terminal.screen().contents())
@@ -59,7 +60,12 @@ fn the_terminal_never_acts_on_a_reply() {
         exchange.delta(json!({"reasoning_content": ACTIVE}));
         exchange.say(&format!("before {ACTIVE} after"));
     });
-    for form in [["--reasoning", "inline"], ["--reasoning", "stderr"], ["--output", "json"], ["--output", "events"]] {
+    for form in [
+        ["--reasoning", "inline"],
+        ["--reasoning", "stderr"],
+        ["--output", "json"],
+        ["--output", "events"],
+    ] {
         let (bytes, screen) = on_terminal(&mock, &[form[0], form[1], "q"], "");
         assert!(is_harmless(&bytes) && screen.contains("after"), "{form:?}: {bytes:?}");
     }
