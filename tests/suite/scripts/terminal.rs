@@ -32,7 +32,8 @@ fn on_terminal(mock: &Mock, args: &[&str], answer: &str) -> (String, String) {
             keyboard.write_all(answer.as_bytes()).unwrap();
         }
     }
-    let mut terminal = vt100::Parser::new(size.rows.try_into().unwrap(), size.cols.try_into().unwrap(), 0);
+    let mut terminal =
+        vt100::Parser::new(size.rows.try_into().unwrap(), size.cols.try_into().unwrap(), 0);
     terminal.process(&bytes);
     assert!(child.wait().unwrap().success(), "{}", terminal.screen().contents());
     (String::from_utf8(bytes).unwrap(), terminal.screen().contents())
