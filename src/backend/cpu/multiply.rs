@@ -8,11 +8,11 @@ use std::slice;
 
 use super::pairing::{self, PAIRED_SLICES};
 use super::quantised::Quantised;
-use super::simd::Simd;
+use super::simd::{DotSize, Simd};
 use super::unpack::{Block, code_bits, zero_code};
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, TILE_ROWS};
 
-/// The most rows whose dot products are interleaved, to cover the latency of each.
+/// The most that [`Simd::ROWS`] may be.
 const INTERLEAVED: usize = 4;
 /// Columns of float weights that are in registers at a time.
 const FLOAT_COLUMNS: usize = 8;
@@ -29,7 +29,7 @@ impl Sums {
     }
 }
 
-pub trait Multiply {
+pub(super) trait Multiply {
     /// A block's worth of one row.
     type Input: bytemuck::Pod;
 
@@ -50,6 +50,7 @@ pub trait Multiply {
 pub trait Pattern {
     const CODING: Coding;
     const GROUPS: usize = BLOCK_COLUMNS / Self::CODING.group;
+    const DOT: DotSize = DotSize { bits: code_bits(&Self::CODING), slices: SLICES / Self::GROUPS };
 }
 
 pub struct Coded<P>(Coding, PhantomData<P>);
@@ -99,7 +100,7 @@ impl<P: Pattern> Multiply for Coded<P> {
         // Two groups, or pairing, give the processor twice as much to overlap in each row.
         let together = const {
             let busy = P::GROUPS == 2 || pairing::is_used::<S>(&P::CODING);
-            if busy { INTERLEAVED / 2 } else { INTERLEAVED }
+            if busy { S::ROWS.div_ceil(2) } else { S::ROWS }
         };
         let inputs = &inputs[..sums.len()];
         let (inputs, last_inputs) = inputs.split_at(sums.len() - sums.len() % together);
@@ -149,7 +150,7 @@ impl<P: Pattern> Coded<P> {
                 let out = sums[row].starting_at(first + vector * S::LANES);
                 let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
                 for group in 0..P::GROUPS {
-                    let dot = simd.end_dot(code_bits(&P::CODING), dots[row][vector][group]);
+                    let dot = simd.end_dot(P::DOT, dots[row][vector][group]);
                     scaled = match group {
                         0 => simd.mul(simd.convert(dot), scales[group]),
                         _ => simd.mul_add(simd.convert(dot), scales[group], scaled),
@@ -191,7 +192,7 @@ impl<P: Pattern> Coded<P> {
                 for vector in 0..S::VECTORS {
                     let ([v, w], dot) =
                         (weights[vector].codes.as_chunks().0[pair], &mut dots[row][vector][0]);
-                    *dot = simd.dot(8, *dot, simd.add_bytes(x, w), simd.add_bytes(y, v));
+                    *dot = simd.dot(pairing::DOT, *dot, simd.add_bytes(x, w), simd.add_bytes(y, v));
                 }
             }
         }
@@ -200,8 +201,7 @@ impl<P: Pattern> Coded<P> {
                 let input = simd.splat_word(inputs[row].slice(slice));
                 for vector in 0..S::VECTORS {
                     let dot = &mut dots[row][vector][slice % P::GROUPS];
-                    *dot =
-                        simd.dot(code_bits(&P::CODING), *dot, weights[vector].codes[slice], input);
+                    *dot = simd.dot(P::DOT, *dot, weights[vector].codes[slice], input);
                 }
             }
         }

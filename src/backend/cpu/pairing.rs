@@ -11,11 +11,13 @@
 //! codes. With `m` the middle code and `L = 128 - m` the largest input, the unsigned operand is
 //! `x + w + L` and the signed one `y + v - m`. `x` comes from an even slice and `y` from the next.
 
-use super::simd::Simd;
+use super::simd::{DotSize, Simd};
 use crate::quant::{BLOCK_COLUMNS, Coding, Levels, SLICES, slice_column};
 
 /// The slices that are paired. Multiplying the other two as they are balances the two kinds of unit.
 pub const PAIRED_SLICES: usize = 6;
+/// The operands fill their bytes.
+pub const DOT: DotSize = DotSize { bits: 8, slices: SLICES };
 
 /// Whether the codes are short enough to pair, and all slices share their scale.
 #[inline(always)]
@@ -45,9 +47,9 @@ pub fn shift_codes<S: Simd>(simd: S, coding: &Coding, codes: &mut [S::Words; SLI
     for [v, w] in codes[..PAIRED_SLICES].as_chunks_mut().0 {
         *w = simd.add_bytes(*w, simd.splat_word(bytes(largest)));
         *v = simd.add_bytes(*v, simd.splat_word(bytes(largest.wrapping_sub(128))));
-        surplus = simd.dot(8, surplus, *w, *v);
+        surplus = simd.dot(DOT, surplus, *w, *v);
     }
-    simd.end_dot(8, surplus)
+    simd.end_dot(DOT, surplus)
 }
 
 /// `(x + L) y - m x` for the columns from `column` on in each half of a block: the inputs' share of

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::f16;
 
-use super::{Simd, intrinsics};
+use super::{DotSize, Simd, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -17,15 +17,45 @@ impl<const VNNI: bool> Avx2<VNNI> {
             && (!VNNI || is_x86_feature_detected!("avxvnni"));
         found.then_some(Self(()))
     }
+
+    #[inline(always)]
+    fn add_products(self, short: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe { _mm256_add_epi16(short, _mm256_maddubs_epi16(codes, inputs)) }
+    }
+
+    #[inline(always)]
+    fn add_widened(self, total: __m256i, short: __m256i, factor: i16) -> __m256i {
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe { _mm256_add_epi32(total, _mm256_madd_epi16(short, _mm256_set1_epi16(factor))) }
+    }
 }
 
-/// Without VNNI, products are summed in 16 bits, which hold eight pairs only if the codes are
-/// nibbles. Wider codes are therefore taken a nibble at a time.
+/// Without VNNI, products are summed in 16 bits for as long as they fit.
 #[derive(Clone, Copy)]
 pub struct Dot {
     total: __m256i,
-    low_nibbles: __m256i,
-    high_nibbles: __m256i,
+    short: [__m256i; 2],
+}
+
+/// How the two short sums are used.
+enum Sharing {
+    /// The first holds everything.
+    None,
+    /// They take slices in turn.
+    Slices,
+    /// One is for the codes' low nibbles, and one for their high nibbles.
+    Nibbles,
+}
+
+#[inline(always)]
+fn sharing(size: DotSize) -> Sharing {
+    // A short sum holds eight slices of 4-bit codes: 8 * 2 * 15 * 127 is under 2^15.
+    match size.slices << size.bits {
+        ..=128 => Sharing::None,
+        129..=256 => Sharing::Slices,
+        _ => Sharing::Nibbles,
+    }
 }
 
 /// Combines eight lanes, half of them at a time.
@@ -41,6 +71,7 @@ macro_rules! reduce {
 unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const VECTORS: usize = 1;
+    const ROWS: usize = if VNNI { 4 } else { 1 };
 
     type Floats = __m256;
     type Words = __m256i;
@@ -119,39 +150,39 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     #[inline(always)]
     fn begin_dot(self, start: __m256i) -> Dot {
-        Dot { total: start, low_nibbles: self.splat_word(0), high_nibbles: self.splat_word(0) }
+        Dot { total: start, short: [self.splat_word(0); 2] }
     }
 
     #[inline(always)]
-    fn dot(self, bits: usize, mut dot: Dot, codes: __m256i, inputs: __m256i) -> Dot {
-        // SAFETY: `self` proves that the instructions exist.
-        unsafe {
-            if VNNI {
-                dot.total = _mm256_dpbusd_avx_epi32(dot.total, codes, inputs);
-                return dot;
-            }
-            let nibble = _mm256_set1_epi8(15);
-            let low = if bits <= 4 { codes } else { self.and(codes, nibble) };
-            dot.low_nibbles = _mm256_add_epi16(dot.low_nibbles, _mm256_maddubs_epi16(low, inputs));
-            if bits > 4 {
-                let high = self.and(self.shift_right(codes, 4), nibble);
-                let products = _mm256_maddubs_epi16(high, inputs);
-                dot.high_nibbles = _mm256_add_epi16(dot.high_nibbles, products);
-            }
-            dot
+    fn dot(self, size: DotSize, dot: Dot, codes: __m256i, inputs: __m256i) -> Dot {
+        let Dot { total, short: [first, second] } = dot;
+        if VNNI {
+            // SAFETY: `self` proves that the instruction exists.
+            return Dot { total: unsafe { _mm256_dpbusd_avx_epi32(total, codes, inputs) }, ..dot };
         }
+        let short = match sharing(size) {
+            Sharing::None => [self.add_products(first, codes, inputs), second],
+            Sharing::Slices => [second, self.add_products(first, codes, inputs)],
+            Sharing::Nibbles => {
+                let nibble = self.splat_word(0x0f0f_0f0f);
+                let (low, high) =
+                    (self.and(codes, nibble), self.and(self.shift_right(codes, 4), nibble));
+                [self.add_products(first, low, inputs), self.add_products(second, high, inputs)]
+            }
+        };
+        Dot { total, short }
     }
 
     #[inline(always)]
-    fn end_dot(self, bits: usize, dot: Dot) -> __m256i {
+    fn end_dot(self, size: DotSize, dot: Dot) -> __m256i {
         if VNNI {
             return dot.total;
         }
-        // SAFETY: `self` proves that the instructions exist.
-        unsafe {
-            let low = _mm256_madd_epi16(dot.low_nibbles, _mm256_set1_epi16(1));
-            let high = _mm256_madd_epi16(dot.high_nibbles, _mm256_set1_epi16(16));
-            _mm256_add_epi32(dot.total, if bits <= 4 { low } else { _mm256_add_epi32(low, high) })
+        let total = self.add_widened(dot.total, dot.short[0], 1);
+        match sharing(size) {
+            Sharing::None => total,
+            Sharing::Slices => self.add_widened(total, dot.short[1], 1),
+            Sharing::Nibbles => self.add_widened(total, dot.short[1], 16),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::f16;
 
-use super::{Simd, intrinsics};
+use super::{DotSize, Simd, intrinsics};
 
 /// AMD's `ZEN` cores have two vector adders beside their two multipliers; Intel's share two ports.
 #[derive(Clone, Copy)]
@@ -102,13 +102,13 @@ unsafe impl<const ZEN: bool> Simd for Avx512<ZEN> {
     }
 
     #[inline(always)]
-    fn dot(self, _: usize, dot: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
+    fn dot(self, _: DotSize, dot: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
         // SAFETY: `self` proves that the instruction exists.
         unsafe { _mm512_dpbusd_epi32(dot, codes, inputs) }
     }
 
     #[inline(always)]
-    fn end_dot(self, _: usize, dot: __m512i) -> __m512i {
+    fn end_dot(self, _: DotSize, dot: __m512i) -> __m512i {
         dot
     }
 }

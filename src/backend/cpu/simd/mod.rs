@@ -128,6 +128,8 @@ pub(super) unsafe trait Simd: Copy {
     const LANES: usize;
     /// How many vectors of weights, 1 or 2, the registers can hold eight slices of.
     const VECTORS: usize;
+    /// How many rows' dot products, at most 4, to interleave to cover the latency of each.
+    const ROWS: usize = 4;
     /// What [`Simd::dot`] subtracts from 8-bit codes, where it multiplies only signed bytes.
     const BYTE_BIAS: i32 = 0;
     /// Whether it pays to trade multiplications for additions, as `pairing` does.
@@ -185,11 +187,15 @@ pub(super) unsafe trait Simd: Copy {
     fn store_bytes(self, words: Self::Words, bytes: &mut [u8]);
 
     fn begin_dot(self, start: Self::Words) -> Self::Dot;
-    /// Adds, in each lane, four unsigned `codes` times four signed `inputs`. A product
-    /// takes at most eight of these. No code has more than `bits` bits.
-    fn dot(self, bits: usize, dot: Self::Dot, codes: Self::Words, inputs: Self::Words)
-    -> Self::Dot;
-    fn end_dot(self, bits: usize, dot: Self::Dot) -> Self::Words;
+    /// Adds one slice: in each lane, four unsigned `codes` times four signed `inputs`.
+    fn dot(
+        self,
+        size: DotSize,
+        dot: Self::Dot,
+        codes: Self::Words,
+        inputs: Self::Words,
+    ) -> Self::Dot;
+    fn end_dot(self, size: DotSize, dot: Self::Dot) -> Self::Words;
 
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {
@@ -235,6 +241,15 @@ pub(super) unsafe trait Simd: Copy {
         }
         self.mul(series, self.as_floats(self.shift_left(self.as_words(biased), 23)))
     }
+}
+
+/// What bounds an integer dot product.
+#[derive(Clone, Copy)]
+pub(super) struct DotSize {
+    /// In each code.
+    pub bits: usize,
+    /// At most 8.
+    pub slices: usize,
 }
 
 /// Adding this to a small number leaves the nearest integer in the low bits of the sum.

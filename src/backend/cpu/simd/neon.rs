@@ -5,7 +5,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use half::f16;
 
-use super::{Simd, intrinsics};
+use super::{DotSize, Simd, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Neon(());
@@ -102,8 +102,8 @@ unsafe impl Simd for Neon {
             bytes[..4].copy_from_slice(&word.to_le_bytes());
         };
 
-        fn dot(bits: usize, dot: uint32x4_t, codes: uint32x4_t, inputs: uint32x4_t) -> uint32x4_t = {
-            let signed = if bits == 8 { veorq_u32(codes, vdupq_n_u32(0x8080_8080)) } else { codes };
+        fn dot(size: DotSize, dot: uint32x4_t, codes: uint32x4_t, inputs: uint32x4_t) -> uint32x4_t = {
+            let signed = if size.bits == 8 { veorq_u32(codes, vdupq_n_u32(0x8080_8080)) } else { codes };
             signed_dot(dot, signed, inputs)
         };
     }
@@ -114,7 +114,7 @@ unsafe impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn end_dot(self, _: usize, dot: uint32x4_t) -> uint32x4_t {
+    fn end_dot(self, _: DotSize, dot: uint32x4_t) -> uint32x4_t {
         dot
     }
 }

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::Simd;
+use super::{DotSize, Simd};
 
 const LANES: usize = 4;
 type Floats = [f32; LANES];
@@ -27,6 +27,7 @@ macro_rules! lanewise {
 unsafe impl Simd for Portable {
     const LANES: usize = LANES;
     const VECTORS: usize = 1;
+    const ROWS: usize = 1;
 
     type Floats = Floats;
     type Words = Words;
@@ -109,7 +110,7 @@ unsafe impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot(self, _: usize, mut dot: Words, codes: Words, inputs: Words) -> Words {
+    fn dot(self, _: DotSize, mut dot: Words, codes: Words, inputs: Words) -> Words {
         for lane in 0..LANES {
             for shift in [0, 8, 16, 24] {
                 let code = i32::from((codes[lane] >> shift) as u8);
@@ -121,7 +122,7 @@ unsafe impl Simd for Portable {
     }
 
     #[inline]
-    fn end_dot(self, _: usize, dot: Words) -> Words {
+    fn end_dot(self, _: DotSize, dot: Words) -> Words {
         dot
     }
 }
