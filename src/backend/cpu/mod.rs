@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use self::buffer::Rows;
+use self::buffer::{Divided, Rows};
 use self::cache::{Cache, Slot};
 use self::input::Inputs;
 use self::pool::Pool;
@@ -37,9 +37,9 @@ use crate::quant::Matrix;
 
 /// More than any machine has cores, so surely a slip.
 const MAX_THREADS: usize = 1024;
-/// Multiplications that a batch gives each thread: about a third of a second with AVX-512, which
+/// Multiplications that a batch gives each lane of each thread: about a third of a second, which
 /// is how long a cancelled prefill goes on.
-const BATCH_WORK: usize = 100_000_000_000;
+const BATCH_WORK: f64 = 6e9;
 
 pub struct Cpu {
     plan: Arc<Plan>,
@@ -178,11 +178,18 @@ impl Cpu {
     }
 
     fn embed(&mut self, table: &Matrix, scale: f32, spans: &[Span]) {
-        for (row, &token) in spans.iter().flat_map(|span| span.tokens).enumerate() {
-            let residual = self.buffers.residual.row_mut(row);
-            table.decode_row(0, token as usize, residual);
-            residual.iter_mut().for_each(|value| *value *= scale);
-        }
+        let tokens: Vec<_> = spans.iter().flat_map(|span| span.tokens).collect();
+        let stride = self.buffers.residual.stride();
+        let residuals = Divided::new(self.buffers.residual.values_mut());
+        self.pool.run(tokens.len(), &|rows| {
+            for row in rows {
+                // SAFETY: a row is one unit.
+                let residual =
+                    unsafe { residuals.part(row * stride..row * stride + table.columns) };
+                table.decode_row(0, *tokens[row] as usize, residual);
+                residual.iter_mut().for_each(|value| *value *= scale);
+            }
+        });
     }
 
     fn keep_rows_that_need_logits(&mut self) {
@@ -205,7 +212,8 @@ impl Backend for Cpu {
         let attention = 2 * (shape.query_width() + shape.kv_width());
         let weights =
             shape.layers * shape.width * (attention + 3 * shape.active_experts * shape.hidden);
-        (BATCH_WORK * self.pool.threads() / weights.max(1)).next_power_of_two().clamp(32, 512)
+        let rows = BATCH_WORK * (self.set.lanes() * self.pool.threads()) as f64 / weights as f64;
+        (rows.clamp(32.0, 512.0) as usize).next_power_of_two()
     }
 
     fn reserve_pages(&mut self, count: usize) -> Result<()> {

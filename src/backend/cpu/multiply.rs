@@ -97,10 +97,9 @@ impl<P: Pattern> Multiply for Coded<P> {
         if const { S::VECTORS == 2 } {
             weights[1] = self.unpack(simd, blocks[1]);
         }
-        // Two groups, or pairing, give the processor twice as much to overlap in each row.
+        // Pairing halves a row's chain of dot products, and takes the registers of a second row.
         let together = const {
-            let busy = P::GROUPS == 2 || pairing::is_used::<S>(&P::CODING);
-            if busy { S::ROWS.div_ceil(2) } else { S::ROWS }
+            if pairing::is_used::<S>(&P::CODING) { 1 } else { S::ROWS.div_ceil(P::GROUPS) }
         };
         let inputs = &inputs[..sums.len()];
         let (inputs, last_inputs) = inputs.split_at(sums.len() - sums.len() % together);

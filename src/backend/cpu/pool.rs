@@ -201,3 +201,52 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_each_unit_runs_once(pool: &mut Pool, units: usize) {
+        let runs: Vec<_> = (0..units).map(|_| AtomicUsize::new(0)).collect();
+        pool.run(units, &|claims| claims.for_each(|unit| _ = runs[unit].fetch_add(1, Relaxed)));
+        assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+    }
+
+    #[test]
+    fn each_unit_runs_once_whether_workers_are_awake_or_asleep() {
+        let mut pool = Pool::new(5).unwrap();
+        for round in 0..2000 {
+            assert_each_unit_runs_once(&mut pool, round % 67);
+            if round % 200 == 0 {
+                thread::sleep(4 * AWAKE);
+            }
+        }
+    }
+
+    #[test]
+    fn a_held_up_thread_loses_its_share_and_is_waited_for() {
+        let (mut pool, caller) = (Pool::new(2).unwrap(), thread::current().id());
+        let (held, done) = (AtomicBool::new(false), AtomicUsize::new(0));
+        pool.run(10, &|claims| {
+            for _ in claims {
+                if thread::current().id() == caller {
+                    while !spin_until(|| held.load(Relaxed)) {}
+                } else {
+                    held.store(true, Relaxed);
+                    while !spin_until(|| done.load(Relaxed) == 9) {}
+                    thread::sleep(4 * AWAKE);
+                }
+                done.fetch_add(1, Relaxed);
+            }
+        });
+        assert_eq!(done.load(Relaxed), 10);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let mut pool = Pool::new(3).unwrap();
+        let job = |claims: Units| claims.for_each(|unit| assert_ne!(unit, 7));
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.run(9, &job))).is_err());
+        assert_each_unit_runs_once(&mut pool, 9);
+    }
+}

@@ -1,5 +1,6 @@
 //! The CPU back end, through every instruction set that this processor has, against a scalar twin.
 
+mod bench;
 pub mod twin;
 
 use std::sync::Arc;

@@ -104,6 +104,13 @@ impl InstructionSet {
         }
     }
 
+    pub(super) fn lanes(self) -> usize {
+        fn lanes<S: Simd>(_: S) -> usize {
+            S::LANES
+        }
+        dispatch!(self, |simd| lanes(simd))
+    }
+
     fn name(self) -> &'static str {
         dispatch!(self, |simd| simd.name())
     }
