@@ -1,6 +1,14 @@
 //! Prompts, replies, tools and the turn loop.
 
+mod grammars;
+mod mcp;
+#[cfg(unix)]
+mod programs;
+mod prompts;
+mod puppet;
+mod replies;
 pub mod scripted;
 mod session;
 mod splitter;
+mod tools;
 mod turns;

@@ -1,6 +1,6 @@
 //! The loop of replies and calls, over a scripted model.
 
-use mica::agent::{Event, Finish, Options};
+use mica::agent::{Agent, Finish, Options};
 use mica::chat::{Message, Role, ToolChoice};
 use mica::tools::Decision;
 use serde_json::json;
@@ -55,7 +55,7 @@ fn a_call_may_be_repeated_after_a_change() {
     let read = || vec![call("read_file", json!({"path": "a"}))];
     let model = Scripted::new([read(), write("a"), read(), vec![text("done")]]);
     let mut session = Session::new(model, options(&[WRITES]));
-    session.write("a", "old");
+    session.folder.write("a", "old");
     assert_eq!(session.say_and_answer("go", Decision::Once).results(), ["old", "Saved a.", "hi\n"]);
 }
 
@@ -100,7 +100,8 @@ fn approval_lasts_once_or_for_the_chat_and_never_covers_another_place() {
     assert_eq!(asked(&mut session, Decision::No), 1);
     session.agent.new_chat();
     assert_eq!(asked(&mut session, Decision::No), 1);
-    let written = ["a", "b", "c", "d", "../outside", "e"].map(|name| session.path(name).exists());
+    let written =
+        ["a", "b", "c", "d", "../outside", "e"].map(|name| session.folder.path(name).exists());
     assert_eq!(written, [false, true, true, true, false, false]);
 }
 
@@ -111,7 +112,7 @@ fn with_no_one_to_ask_a_tool_must_be_allowed() {
             Options { can_ask: false, ..options(&[WRITES, &format!("tools.allow={allow}")]) };
         let mut session = Session::new(Scripted::new([write("a"), vec![text("ok")]]), options);
         let told = session.say("go");
-        assert_eq!(session.path("a").exists(), runs);
+        assert_eq!(session.folder.path("a").exists(), runs);
         assert_eq!(told.notices().concat().contains("--allow write_file"), !runs);
     }
 }
@@ -127,22 +128,17 @@ fn a_tool_that_is_not_on_offer_does_not_run_even_if_allowed() {
 fn cancelling_at_an_approval_leaves_every_call_answered() {
     let mut session =
         Session::new(Scripted::new([[write("a"), write("b")].concat()]), options(&[WRITES]));
-    session.chat.messages.push(Message::user("go"));
-    let told = session.run(|agent, event| {
-        if matches!(event, Event::Approval(_)) {
-            agent.cancel();
-        }
-    });
+    let told = session.say_and("go", Agent::cancel);
     assert_eq!((told.finish(), told.approvals().len()), (Finish::Cancelled, 1));
     let roles: Vec<_> = session.chat.messages.iter().map(|message| message.role).collect();
     assert_eq!(roles, [Role::User, Role::Assistant, Role::Tool, Role::Tool]);
-    assert!(!session.path("a").exists());
+    assert!(!session.folder.path("a").exists());
 }
 
 #[test]
 fn a_continued_reply_takes_the_place_of_its_start() {
     let mut session = Session::new(Scripted::new([vec![text(" three")]]), options(&[]));
     session.chat.messages = vec![Message::user("count"), Message::assistant("one two")];
-    session.run(|_, _| {});
+    session.run(|_| {});
     assert_eq!(session.chat.messages[1..], [Message::assistant("one two three")]);
 }

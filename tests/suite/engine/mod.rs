@@ -4,7 +4,7 @@ mod batching;
 mod caching;
 mod constraints;
 mod failures;
-mod mock;
+pub mod mock;
 mod sampling;
 mod speculation;
 mod text;
