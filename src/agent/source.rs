@@ -11,7 +11,7 @@ use super::local::{self, Local};
 use super::model::{Model, Request};
 use super::remote::{self, Remote};
 use crate::backend;
-use crate::engine::{self, Engine};
+use crate::engine::{self, Disk, Engine};
 use crate::model::{self, Progress};
 use crate::tools::Cancel;
 
@@ -37,6 +37,9 @@ impl Source {
         let loaded = self.load(cancel, emit)?;
         emit(stage("Preparing the device".into()));
         let (engine, notices) = Engine::open(&loaded.weights.plan, &self.compute, &self.engine)?;
+        if self.engine.disk_cache > 0 {
+            engine.keep_on(Disk::standard(&loaded.weights.identity, self.engine.disk_cache)?);
+        }
         Ok(Arc::new(Local::new(loaded.name, engine, loaded.tokenizer, notices)?))
     }
 

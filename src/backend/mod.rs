@@ -31,6 +31,18 @@ pub struct Span<'a> {
     pub outputs: usize,
 }
 
+/// Pages of the key-value cache, for keeping between runs.
+pub trait PageBytes {
+    /// A name that changes whenever the bytes' meaning does.
+    fn layout(&self) -> &'static str;
+
+    /// A whole page, with all but its first `positions` zeroed: the rest may hold any earlier text.
+    fn export(&self, page: u32, positions: usize) -> Vec<u8>;
+
+    /// Fails, changing nothing, if the bytes are not a page's length.
+    fn import(&mut self, page: u32, bytes: &[u8]) -> Result<()>;
+}
+
 /// A plan, prepared on a device, with its key-value cache.
 pub trait Backend: Send {
     /// The device, as a status line shows it.
@@ -43,6 +55,11 @@ pub trait Backend: Send {
     fn reserve_pages(&mut self, count: usize) -> Result<()>;
 
     fn copy_page(&mut self, from: u32, to: u32) -> Result<()>;
+
+    /// The cache as bytes, if reading a page from disk is quicker than computing it.
+    fn page_bytes(&mut self) -> Option<&mut dyn PageBytes> {
+        None
+    }
 
     /// Runs the plan. It may return before the device is done, so the caller can work meanwhile.
     fn forward(&mut self, spans: &[Span]) -> Result<()>;

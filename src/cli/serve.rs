@@ -22,6 +22,8 @@ pub struct Args {
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let mut sources = options.sources();
+    // Clients' system prompts do not belong on the server's disk.
+    sources.overrides.push(Override::flag("mica serve", "engine.disk_cache", 0));
     let port = args.port.map(|port| Override::flag("--port", "serve.port", i64::from(port)));
     let address = args.address.map(|ip| Override::flag("--address", "serve.address", ip));
     sources.overrides.extend(port.into_iter().chain(address));

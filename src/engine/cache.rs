@@ -96,11 +96,17 @@ impl Cache {
         best
     }
 
-    /// Starts a sequence on a prefix that was just found. Needs room for all its pages.
-    pub fn claim(&mut self, prefix: Prefix) -> (Vec<u32>, Option<PageCopy>) {
+    /// The pages of a prefix that was just found.
+    pub fn path(&self, prefix: Prefix) -> Vec<u32> {
         let parent = |&page: &u32| self.pages[page as usize].parent;
         let mut path: Vec<u32> = std::iter::successors(prefix.last_page, parent).collect();
         path.reverse();
+        path
+    }
+
+    /// Starts a sequence on a prefix that was just found. Needs room for all its pages.
+    pub fn claim(&mut self, prefix: Prefix) -> (Vec<u32>, Option<PageCopy>) {
+        let mut path = self.path(prefix);
 
         // A part page is written next, so it is copied unless nobody needs it as it is.
         let part = prefix.length % PAGE_POSITIONS;

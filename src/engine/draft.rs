@@ -10,7 +10,7 @@ const LONGEST_MATCH: usize = 12;
 /// How many places each index offers, latest first.
 const PLACES: usize = 24;
 /// How many times heavier a vote is for each further token of its match.
-const VOTE_GROWTH: f32 = 2.5;
+const VOTE_GROWTH: f32 = 4.0;
 /// Guessing ends when the whole draft is less likely than this to be right.
 const HOPELESS: f32 = 0.05;
 const BUCKET_BITS: u32 = 12;
@@ -36,15 +36,15 @@ struct Evidence {
 pub struct Record([[f32; 3]; 6]);
 
 impl Default for Record {
-    /// The rates in a replay of Granite's transcripts.
+    /// The rates in a replay of Granite's transcripts, smoothed.
     fn default() -> Self {
         Self([
-            [0.12, 0.22, 0.45],
-            [0.25, 0.42, 0.65],
-            [0.35, 0.55, 0.75],
-            [0.40, 0.65, 0.82],
-            [0.45, 0.75, 0.88],
-            [0.50, 0.88, 0.93],
+            [0.18, 0.29, 0.52],
+            [0.34, 0.51, 0.80],
+            [0.48, 0.55, 0.87],
+            [0.50, 0.63, 0.87],
+            [0.40, 0.72, 0.85],
+            [0.40, 0.94, 0.95],
         ])
     }
 }

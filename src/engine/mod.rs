@@ -4,6 +4,7 @@
 //! last token, a draft to check) into one [`Backend::forward`].
 
 mod cache;
+mod disk;
 mod draft;
 mod generation;
 pub mod grammar;
@@ -23,12 +24,13 @@ use serde::Deserialize;
 use crate::backend::{self, Backend};
 use crate::model::plan::{Plan, Shape};
 
+pub use disk::{Disk, forget_saved_prefixes};
 pub use generation::{Canceller, Generation};
 pub use request::{Constraint, Finish, Output, Request, Stats, TooLong};
 pub use sampling::{Sampling, log_sum_exp};
 pub use text::TextStream;
 
-use scheduler::Scheduler;
+use scheduler::{Command, Scheduler};
 use sequence::Sequence;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -39,6 +41,8 @@ pub struct Settings {
     pub speculate: bool,
     /// How many requests run at once. The rest wait in the order they came.
     pub parallel: usize,
+    /// Megabytes for a [`Disk`].
+    pub disk_cache: u32,
 }
 
 impl Settings {
@@ -57,8 +61,7 @@ pub type Fallback = Box<dyn FnOnce() -> Result<Box<dyn Backend>> + Send>;
 pub struct Engine(Arc<Handle>);
 
 struct Handle {
-    /// `None` tells the thread to end.
-    requests: mpsc::Sender<Option<Sequence>>,
+    commands: mpsc::Sender<Command>,
     thread: Option<JoinHandle<()>>,
     device: Arc<Mutex<String>>,
     context: usize,
@@ -91,13 +94,18 @@ impl Engine {
         let device = Arc::new(Mutex::new(backend.device()));
         let settings = Settings { context, ..*settings };
         let scheduler = Scheduler::new(backend, fallback, Arc::clone(&device), shape, settings);
-        let (requests, inbox) = mpsc::channel();
+        let (commands, inbox) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("engine".into())
             .spawn(move || scheduler.run(&inbox))
             .context("cannot start the engine's thread")?;
         let (thread, vocabulary) = (Some(thread), shape.vocabulary);
-        Ok(Self(Arc::new(Handle { requests, thread, device, context, vocabulary })))
+        Ok(Self(Arc::new(Handle { commands, thread, device, context, vocabulary })))
+    }
+
+    /// From now on, what requests ask to [`keep`](Request::keep) outlasts this process.
+    pub fn keep_on(&self, disk: Disk) {
+        self.0.send(Command::Keep(disk));
     }
 
     /// The device in use now, as a status line shows it.
@@ -124,14 +132,18 @@ impl Engine {
         request.sampling.check()?;
 
         let (outlet, generation) = generation::channel(self.clone(), prompt);
-        let sent = self.0.requests.send(Some(Sequence::new(request, context, outlet)));
-        sent.ok().context("the engine has stopped")?;
-        self.0.thread().unpark();
+        self.0.send(Command::Run(Box::new(Sequence::new(request, context, outlet))));
         Ok(generation)
     }
 }
 
 impl Handle {
+    fn send(&self, command: Command) {
+        // Were the thread gone, a request would be dropped here, and so tell its caller.
+        let _ = self.commands.send(command);
+        self.thread().unpark();
+    }
+
     fn thread(&self) -> &thread::Thread {
         self.thread.as_ref().expect("only `drop` takes it").thread()
     }
@@ -140,8 +152,7 @@ impl Handle {
 impl Drop for Handle {
     /// Waits for the thread: some GPU drivers crash if the process exits under a running call.
     fn drop(&mut self) {
-        let _ = self.requests.send(None);
-        self.thread().unpark();
+        self.send(Command::Stop);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -16,6 +16,8 @@ pub struct Request {
     pub watch: Vec<u32>,
     /// Reads the prompt into the cache, and generates nothing.
     pub prompt_only: bool,
+    /// How many of the prompt's first tokens are looked for on disk, and then kept there.
+    pub keep: usize,
 }
 
 impl Request {
@@ -27,6 +29,7 @@ impl Request {
             constraint: None,
             watch: Vec::new(),
             prompt_only: false,
+            keep: 0,
         }
     }
 }

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::cache::{Cache, common_length};
+use super::cache::{Cache, Prefix, common_length};
+use super::disk::Disk;
 use super::sequence::Sequence;
 use super::speculation::Speculation;
 use super::{Fallback, Output, Settings};
@@ -21,12 +22,19 @@ const FIRST_PAGES: usize = 32;
 /// A request waits a step for another to compute their common prefix, if that saves this many rows.
 const WORTH_WAITING: usize = 8;
 
+pub enum Command {
+    Run(Box<Sequence>),
+    Keep(Disk),
+    Stop,
+}
+
 pub struct Scheduler {
     backend: Box<dyn Backend>,
     fallback: Option<Fallback>,
     device: Arc<Mutex<String>>,
     settings: Settings,
     cache: Cache,
+    disk: Option<Disk>,
     /// How many pages the back end has.
     reserved: usize,
     /// Oldest first, as is `waiting`. Only these hold pages.
@@ -53,6 +61,7 @@ impl Scheduler {
             device,
             settings,
             cache,
+            disk: None,
             reserved: 0,
             running: Vec::new(),
             waiting: VecDeque::new(),
@@ -60,31 +69,44 @@ impl Scheduler {
         }
     }
 
-    /// Serves requests until `None` comes. After a panic, every request gets it as an error.
-    pub fn run(mut self, inbox: &mpsc::Receiver<Option<Sequence>>) {
+    /// Serves requests until it is told to stop. After a panic, every request gets it as an error.
+    pub fn run(mut self, inbox: &mpsc::Receiver<Command>) {
         let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| self.serve(inbox))) else {
             return;
         };
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given");
-        let later = inbox.iter().map_while(|request| request);
+        let later = inbox.iter().take_while(|command| !matches!(command, Command::Stop));
+        let later = later.filter_map(|command| match command {
+            Command::Run(sequence) => Some(*sequence),
+            _ => None,
+        });
         for mut sequence in self.running.drain(..).chain(self.waiting.drain(..)).chain(later) {
             sequence.fail(anyhow!("the engine crashed: {text}"));
         }
     }
 
-    fn serve(&mut self, inbox: &mpsc::Receiver<Option<Sequence>>) {
+    fn serve(&mut self, inbox: &mpsc::Receiver<Command>) {
         loop {
-            for request in inbox.try_iter() {
-                let Some(sequence) = request else { return };
-                self.waiting.push_back(sequence);
+            for command in inbox.try_iter() {
+                match command {
+                    Command::Run(sequence) => self.waiting.push_back(*sequence),
+                    Command::Keep(disk) => self.disk = Some(disk),
+                    Command::Stop => return while self.save_some() {},
+                }
             }
             match self.step() {
                 Ok(true) => {}
+                Ok(false) if self.save_some() => {}
                 Ok(false) => thread::park(),
                 Err(error) => self.recover(error),
             }
         }
+    }
+
+    fn save_some(&mut self) -> bool {
+        let both = self.disk.as_mut().zip(self.backend.page_bytes());
+        both.is_some_and(|(disk, bytes)| disk.save_some(bytes, &self.cache))
     }
 
     /// Runs one batch. False if nothing can be done until a caller acts.
@@ -153,17 +175,33 @@ impl Scheduler {
                 break;
             }
 
-            let mut sequence = self.waiting.pop_front().expect("it was at the front");
-            let (mut pages, copy) = self.cache.claim(prefix);
-            self.cache.extend(&mut pages, sequence.reach());
-            sequence.start(pages, prefix.length);
-            self.running.push(sequence);
-            if let Some(copy) = copy {
-                self.reserve()?;
-                self.backend.copy_page(copy.from, copy.to)?;
-            }
+            self.start_next(prefix)?;
         }
         Ok(())
+    }
+
+    /// Starts the first waiting request, on its cached prefix and on what the disk adds to that.
+    fn start_next(&mut self, prefix: Prefix) -> Result<()> {
+        let mut sequence = self.waiting.pop_front().expect("one is waiting");
+        let (mut pages, copy) = self.cache.claim(prefix);
+        self.cache.extend(&mut pages, sequence.reach());
+        let copied = self
+            .reserve()
+            .and_then(|()| copy.map_or(Ok(()), |copy| self.backend.copy_page(copy.from, copy.to)));
+
+        let mut cached = prefix.length;
+        if copied.is_ok()
+            && sequence.keep > cached
+            && let Some((disk, bytes)) = self.disk.as_mut().zip(self.backend.page_bytes())
+        {
+            let (tokens, kept) = (sequence.tokens(), &sequence.tokens()[..sequence.keep]);
+            cached = disk.restore(bytes, kept, &pages, cached).min(tokens.len() - 1);
+            self.cache.record(&pages, prefix.length, &tokens[prefix.length..cached]);
+            disk.save_later(kept);
+        }
+        sequence.start(pages, cached);
+        self.running.push(sequence);
+        copied
     }
 
     /// Gives each request the pages that its next step needs. When they run out, the youngest go

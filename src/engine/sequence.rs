@@ -17,6 +17,8 @@ pub struct Sequence {
     /// How many `tokens` the cache holds. Always fewer than all, as the last gives the next logits.
     pub computed: usize,
     pub pages: Vec<u32>,
+    /// How many `tokens` belong on disk.
+    pub keep: usize,
     /// The reply ends when there are this many `tokens`.
     limit: usize,
 
@@ -43,13 +45,15 @@ pub struct Sequence {
 
 impl Sequence {
     pub fn new(request: Request, context: usize, outlet: Outlet) -> Self {
-        let Request { prompt, sampling, stop_tokens, constraint, watch, prompt_only } = request;
+        let Request { prompt, sampling, stop_tokens, constraint, watch, prompt_only, keep } =
+            request;
         let limit = match sampling.max_tokens {
             0 => context,
             most => context.min(prompt.len().saturating_add(most)),
         };
         Self {
             stats: Stats { prompt_tokens: prompt.len(), ..Stats::default() },
+            keep: keep.min(prompt.len()),
             tokens: prompt,
             drafted: 0,
             computed: 0,

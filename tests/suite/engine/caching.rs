@@ -76,7 +76,7 @@ proptest! {
         ),
         speculate: bool,
     ) {
-        let (engine, log) = Mock::new().start(Settings { context: 160, speculate, parallel: 6 });
+        let (engine, log) = Mock::new().start(Settings { context: 160, speculate, parallel: 6, ..SETTINGS });
         let mut running = Vec::new();
         for (topic, shared, own, length, leaves) in requests {
             let prompt = [prompt(topic, shared), prompt(own, own)].concat();

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use mica::backend::{Backend, PAGE_POSITIONS, Span};
+use mica::backend::{Backend, PAGE_POSITIONS, PageBytes, Span};
 use mica::engine::{
     Engine, Fallback, Finish, Generation, Output, Request, Sampling, Settings, Stats,
 };
@@ -27,7 +27,8 @@ pub const SHAPE: Shape = Shape {
     context: 1 << 20,
 };
 
-pub const SETTINGS: Settings = Settings { context: 4096, speculate: false, parallel: 8 };
+pub const SETTINGS: Settings =
+    Settings { context: 4096, speculate: false, parallel: 8, disk_cache: 0 };
 
 /// Gives the logits after a whole history.
 pub type Predict = Box<dyn Fn(&[u32]) -> Vec<f32> + Send>;
@@ -120,6 +121,10 @@ impl Backend for Mock {
         Ok(())
     }
 
+    fn page_bytes(&mut self) -> Option<&mut dyn PageBytes> {
+        Some(self)
+    }
+
     fn forward(&mut self, spans: &[Span]) -> Result<()> {
         let rows: Vec<usize> = spans.iter().map(|span| span.tokens.len()).collect();
         assert!(rows.iter().sum::<usize>() <= BATCH_ROWS && !rows.contains(&0));
@@ -152,6 +157,23 @@ impl Backend for Mock {
 
     fn time_steps(&mut self, _: &[Span]) -> Result<Vec<Duration>> {
         unreachable!("the engine times whole steps itself")
+    }
+}
+
+impl PageBytes for Mock {
+    fn layout(&self) -> &'static str {
+        "ids"
+    }
+
+    fn export(&self, page: u32, positions: usize) -> Vec<u8> {
+        let mut page = self.pages[page as usize].map(|token| token as u8);
+        page[positions..].fill(0);
+        page.into()
+    }
+
+    fn import(&mut self, page: u32, bytes: &[u8]) -> Result<()> {
+        self.pages[page as usize] = <[u8; PAGE_POSITIONS]>::try_from(bytes)?.map(u32::from);
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 mod batching;
 mod caching;
 mod constraints;
+mod disk;
 mod failures;
 pub mod mock;
 mod sampling;

@@ -16,3 +16,26 @@ fn drafts_save_steps_and_change_no_token() {
         assert!(drafted.stats.steps < 480, "{sampling:?}");
     }
 }
+
+/// Greedy, as on a GPU, where no clock has a say in the drafts. Gives the rows of each step.
+fn steps(next: fn(usize) -> usize, length: usize) -> Vec<usize> {
+    let mut mock = Mock::new();
+    mock.predict = Box::new(move |history| {
+        (0..VOCABULARY).map(|token| f32::from(token == next(history.len()))).collect()
+    });
+    let settings = Settings { speculate: true, ..SETTINGS };
+    let (engine, log) = mock.start_with(Some(Box::new(|| unreachable!())), settings);
+    let expected: Vec<u32> = (1..=length).map(|at| next(at) as u32).collect();
+    assert_eq!(ask(&engine, greedy(&[0], length)).tokens, expected);
+    log.lock().unwrap().batches.concat()
+}
+
+#[test]
+fn drafts_grow_on_text_that_repeats_and_die_away_on_text_that_does_not() {
+    let repeating = steps(|at| at % 20, 420);
+    assert!(repeating.len() < 20 + 400 / 7, "{repeating:?}");
+
+    let random = steps(|at| prompt(at, 1)[0] as usize, 600);
+    let late = &random[random.len() - 300..];
+    assert!(late.iter().sum::<usize>() < 390, "{late:?}");
+}
