@@ -14,6 +14,8 @@ use crate::model::plan::Shape;
 const HOPED_ROW_COST: f32 = 0.05;
 /// The same on a GPU for a mixture of experts, whose rows share few weights.
 const EXPERT_ROW_COST: f32 = 0.5;
+/// A draft must promise this much, as the estimates are rough.
+const LEAST_GAIN: f32 = 1.03;
 /// How far a measurement moves an estimate.
 const LEARNING: f32 = 0.125;
 /// How far each step moves estimates back towards hope, so that one bad spell is not final.
@@ -96,7 +98,7 @@ impl Costs {
             return 0;
         }
         let mut tokens = requests as f32;
-        let mut best = (0, tokens);
+        let mut best = (0, tokens * LEAST_GAIN);
         for (depth, offers) in (1..).zip(offers.chunks(requests)) {
             tokens += offers.iter().map(|(chance, _)| chance).sum::<f32>();
             if tokens / self.relative[depth] > best.1 {

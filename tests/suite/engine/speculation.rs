@@ -36,6 +36,7 @@ fn drafts_grow_on_text_that_repeats_and_die_away_on_text_that_does_not() {
     assert!(repeating.len() < 20 + 400 / 7, "{repeating:?}");
 
     let random = steps(|at| prompt(at, 1)[0] as usize, 600);
-    let late = &random[random.len() - 300..];
-    assert!(late.iter().sum::<usize>() < 390, "{late:?}");
+    // Against 600 plain steps, at the price that the engine assumes for a row on a GPU.
+    let cost: f32 = random.iter().map(|&rows| 1.0 + 0.05 * (rows - 1) as f32).sum();
+    assert!(cost < 600.0 * 1.03, "{cost}");
 }
