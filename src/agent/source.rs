@@ -61,8 +61,8 @@ impl Source {
     }
 }
 
-/// The first prompt that `request` gives the model. No weights are loaded.
+/// The prompt that `request` gives the model: with its tools, if it has any. No weights are loaded.
 pub fn prompt_text(source: &Source, request: &Request) -> Result<String> {
     let tokenizer = model::locate(&source.model, &model::stderr_bar())?.tokenizer()?;
-    local::first_prompt(Arc::new(tokenizer), request)
+    local::main_prompt(Arc::new(tokenizer), request)
 }

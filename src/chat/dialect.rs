@@ -52,9 +52,9 @@ pub struct Dialect {
     pub calls: Option<Calls>,
     pub sections: Option<Sections>,
     pub citations: &'static [Tags],
-    /// Markers that mean nothing to the user.
-    pub ignored: &'static [&'static str],
-    /// The model answers badly under its tool prompt, so that prompt only decides on calls.
+    /// Other markers, and what the user sees in their place. None may follow one that starts it.
+    pub replaced: &'static [(&'static str, &'static str)],
+    /// The model answers badly under its tool prompt, so that prompt only writes calls.
     pub decides_apart: bool,
 }
 
@@ -68,7 +68,7 @@ const PLAIN: Dialect = Dialect {
     calls: None,
     sections: None,
     citations: &[],
-    ignored: &[],
+    replaced: &[],
     decides_apart: false,
 };
 
@@ -84,7 +84,12 @@ static DIALECTS: [Dialect; 7] = [
             arguments: "arguments",
         }),
         citations: &[Tags { open: "<|start_of_cite|>", close: "<|end_of_cite|>" }],
-        ignored: &["<|start_of_plugin|>", "<|end_of_plugin|>"],
+        replaced: &[
+            (r#"<|start_of_plugin|>{"id": "citation"}"#, "Citations:"),
+            (r#"<|start_of_plugin|>{"id": "hallucination"}"#, "Risk of hallucination:"),
+            ("<|start_of_plugin|>", ""),
+            ("<|end_of_plugin|>", ""),
+        ],
         decides_apart: true,
         ..PLAIN
     },
@@ -102,7 +107,7 @@ static DIALECTS: [Dialect; 7] = [
             arguments: "arguments",
         }),
         sections: Some(Sections { next: "<|start|>assistant", body: "<|message|>" }),
-        ignored: &["<|call|>", "<|return|>"],
+        replaced: &[("<|call|>", ""), ("<|return|>", "")],
         ..PLAIN
     },
     Dialect {
@@ -124,7 +129,7 @@ static DIALECTS: [Dialect; 7] = [
             shape: CallShape::Bare,
             arguments: "parameters",
         }),
-        ignored: &["<|python_tag|>"],
+        replaced: &[("<|python_tag|>", "")],
         ..PLAIN
     },
     Dialect {

@@ -23,7 +23,7 @@ pub enum Zone {
 #[derive(Clone, Copy, Debug)]
 enum Effect {
     Enter(Zone),
-    Ignore,
+    Write(&'static str),
     EndHeader,
     /// The response's own opening tag, inside the response: XML that the model is writing.
     Nest,
@@ -162,16 +162,17 @@ impl Splitter {
             // In the response, a tag between backticks is being quoted.
             let quoting = self.zone == Zone::Text && self.after_backtick;
             let mut live = self.markers.iter().filter(|(zone, ..)| *zone == self.zone);
-            let found = live.clone().find(|(_, marker, _)| match rest.strip_prefix(marker) {
-                Some("") => last || !quoting,
-                Some(after) => !(quoting && after.starts_with('`')),
-                None => false,
-            });
-            if let Some(&(_, marker, effect)) = found {
+            let undecided = |marker: &str| marker.starts_with(rest) && (quoting || marker != rest);
+            if !last && live.clone().any(|(_, marker, _)| undecided(marker)) {
+                break;
+            }
+            let starts = |marker| {
+                rest.strip_prefix(marker)
+                    .is_some_and(|after: &str| !(quoting && after.starts_with('`')))
+            };
+            if let Some(&(_, marker, effect)) = live.find(|(_, marker, _)| starts(*marker)) {
                 rest = &rest[marker.len()..];
                 self.apply(marker, effect);
-            } else if !last && live.any(|(_, marker, _)| marker.starts_with(rest)) {
-                break;
             } else if self.take(&rest[..next.len_utf8()]) {
                 self.after_backtick = next == '`';
                 rest = &rest[next.len_utf8()..];
@@ -208,7 +209,12 @@ impl Splitter {
 
     fn apply(&mut self, marker: &str, effect: Effect) {
         match (self.zone, effect) {
-            (_, Effect::Ignore) => {}
+            (_, Effect::Write("")) => {}
+            (Zone::Reasoning, Effect::Write(text)) => self.write(Zone::Reasoning, text),
+            (_, Effect::Write(text)) => {
+                self.enter(Zone::Text);
+                self.write(Zone::Text, text);
+            }
             (_, Effect::EndHeader) => self.end_header(marker),
             (_, Effect::Nest) => {
                 self.nesting += 1;
@@ -311,7 +317,7 @@ impl Splitter {
 }
 
 fn markers(dialect: &Dialect) -> Vec<(Zone, &'static str, Effect)> {
-    use Effect::{EndHeader, Enter, Ignore, Nest};
+    use Effect::{EndHeader, Enter, Nest, Write};
     use Zone::{Between, Call, Citation, Reasoning, Text};
 
     let mut markers = Vec::new();
@@ -333,18 +339,18 @@ fn markers(dialect: &Dialect) -> Vec<(Zone, &'static str, Effect)> {
         };
         markers.extend(zones.iter().map(|&zone| (zone, calls.trigger, Enter(Call))));
         if let CallShape::Tagged { close } = calls.shape {
-            markers.push((Between, close, Ignore));
+            markers.push((Between, close, Write("")));
         }
     }
     for tags in dialect.citations {
         markers.push((Text, tags.open, Enter(Citation)));
         markers.push((Citation, tags.close, Enter(Text)));
-        markers.push((Citation, tags.open, Ignore));
-        markers.push((Text, tags.close, Ignore));
-        markers.extend([tags.open, tags.close].map(|marker| (Reasoning, marker, Ignore)));
+        markers.push((Citation, tags.open, Write("")));
+        markers.push((Text, tags.close, Write("")));
+        markers.extend([tags.open, tags.close].map(|marker| (Reasoning, marker, Write(""))));
     }
-    for marker in dialect.ignored {
-        markers.extend([Between, Reasoning, Text].map(|zone| (zone, *marker, Ignore)));
+    for &(marker, text) in dialect.replaced {
+        markers.extend([Between, Reasoning, Text].map(|zone| (zone, marker, Write(text))));
     }
     markers
 }

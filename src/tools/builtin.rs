@@ -24,7 +24,7 @@ const FILE: (&str, &str) = ("path", "Relative path of the file, as the user wrot
 pub(super) static ALL: [Builtin; 7] = [
     Builtin {
         name: "read_file",
-        description: "Read a file in the user's folder.",
+        description: "Read a file that the user names, for any question about that file.",
         parameters: &[FILE],
         prepare: |workspace, given| files::read(workspace, given[0]),
     },
@@ -36,7 +36,7 @@ pub(super) static ALL: [Builtin; 7] = [
     },
     Builtin {
         name: "search",
-        description: "Find which of the user's files contain some text.",
+        description: "Find which of the user's files contain some text. Not for a file that is named.",
         parameters: &[("pattern", "A word or regular expression")],
         prepare: |workspace, given| files::search(workspace, given[0]),
     },
@@ -57,7 +57,7 @@ pub(super) static ALL: [Builtin; 7] = [
     },
     Builtin {
         name: "edit_file",
-        description: "Change part of an existing file. Read the file first.",
+        description: "Change part of an existing file.",
         parameters: &[FILE, ("old", "The exact text to replace"), ("new", "Its replacement")],
         prepare: |workspace, given| files::edit(workspace, given[0], given[1], given[2]),
     },
@@ -68,6 +68,34 @@ pub(super) static ALL: [Builtin; 7] = [
         prepare: |workspace, given| Ok(command::shell(workspace, given[0])),
     },
 ];
+
+/// Messages, each with the tools that it takes.
+const EXAMPLES: [(&str, &str); 13] = [
+    ("What version is set in app.cfg?", "read_file"),
+    ("What's inside the photos folder?", "list_dir"),
+    ("Which files call load_user?", "search"),
+    ("Add 1284 and 977.", "calculate"),
+    ("Find the file that defines Parser and show it to me.", "search, read_file"),
+    ("Save a shopping list as shop.txt.", "write_file"),
+    ("In app.cfg, set debug to false.", "read_file, edit_file"),
+    ("Run the tests.", "shell"),
+    ("Fix the bug in sum.py, then run it.", "read_file, edit_file, shell"),
+    ("what does lib/parse.c do", "read_file"),
+    ("Look for FIXME in my code.", "search"),
+    ("Does report.txt say anything about costs?", "read_file"),
+    ("Explain build.gradle to me.", "read_file"),
+];
+
+/// The examples that take only tools on offer.
+pub fn examples(offered: &[&ToolSpec]) -> Vec<(&'static str, &'static str)> {
+    let has = |name| offered.iter().any(|tool| tool.name == name && is_built_in(tool));
+    EXAMPLES.into_iter().filter(|(_, plan)| plan.split(", ").all(has)).collect()
+}
+
+/// A client of the server may give its own tool the name of a built-in one.
+pub fn is_built_in(tool: &ToolSpec) -> bool {
+    named(&tool.name).is_some_and(|built_in| built_in.spec() == *tool)
+}
 
 pub(super) fn named(name: &str) -> Option<&'static Builtin> {
     ALL.iter().find(|tool| tool.name == name)

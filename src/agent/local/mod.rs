@@ -1,6 +1,7 @@
 //! Replies from mica's own engine.
 
 mod pass;
+mod router;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
@@ -15,7 +16,7 @@ use crate::engine::grammar::{Grammar, Grammars};
 use crate::model::Tokenizer;
 use crate::tools::Cancel;
 
-use pass::{Pass, Passes};
+use pass::Passes;
 use writer::Writer;
 
 pub struct Local {
@@ -58,10 +59,10 @@ impl Local {
         Ok(Some(grammar.after(so_far).ok_or_else(unfit)?))
     }
 
-    fn fit(&self, tokens: Vec<u32>, reserve: usize) -> Result<Vec<u32>> {
-        let (needed, context) = (tokens.len(), self.engine.context());
-        ensure!(needed + reserve < context, Overflow { needed, context });
-        Ok(tokens)
+    fn fit(&self, prompt: &[u32], request: &Request) -> Result<()> {
+        let (needed, context) = (prompt.len(), self.engine.context());
+        ensure!(needed + request.reserve < context, Overflow { needed, context });
+        Ok(())
     }
 }
 
@@ -86,14 +87,10 @@ impl Model for Local {
         let passes = Passes::new(&self.prompter, request, true)?;
         let so_far = passes.continued.as_ref().map_or("", |reply| &reply.content);
         let mut schema = self.response_grammar(request, so_far)?;
-        let encode = |pass: Pass<'_>| {
-            self.fit(pass.prompt.tokens()?, request.reserve).map(|tokens| (tokens, pass.splitter))
-        };
-        let calling = passes
-            .calling()?
-            .map(|mut pass| anyhow::Ok((pass.offer.take(), encode(pass)?)))
-            .transpose()?;
-        let answering = (None, encode(passes.answering()?)?);
+        // Whichever prompt comes to be used, a conversation that is too long fails now.
+        let mut calling = passes.calling()?;
+        let answering = passes.answering()?;
+        calling.iter().chain([&answering]).try_for_each(|pass| self.fit(&pass.tokens, request))?;
 
         let offered = !request.tools.is_empty() && request.chat.tool_choice != ToolChoice::None;
         if offered && !passes.takes_tools() && self.told_of_tools.set(()).is_ok() {
@@ -101,9 +98,17 @@ impl Model for Local {
         }
 
         let mut total = Outcome { finish: Finish::Stop, usage: Usage::default() };
-        for (offer, (tokens, splitter)) in calling.into_iter().chain([answering]) {
-            let mut writer =
-                Writer::new(self, request, passes.dialect, tokens, splitter, cancel, emit);
+        if let Some(routing) =
+            passes.routing()?.filter(|pass| self.fit(&pass.tokens, request).is_ok())
+        {
+            let mut writer = Writer::new(self, request, passes.dialect, routing, cancel, emit);
+            let plan = writer.plan()?;
+            total.usage += writer.finish();
+            calling = calling.and_then(|pass| passes.follow(&plan, pass));
+        }
+        for mut pass in calling.into_iter().chain([answering]) {
+            let offer = pass.offer.take();
+            let mut writer = Writer::new(self, request, passes.dialect, pass, cancel, emit);
             writer.answered = !so_far.is_empty();
             total.finish = match &offer {
                 Some(offer) => writer.call(offer)?,
@@ -119,12 +124,10 @@ impl Model for Local {
 
     fn warm(&self, request: &Request, cancel: &Cancel) -> Result<()> {
         let passes = Passes::new(&self.prompter, request, false)?;
-        let prompts =
-            passes.ahead()?.into_iter().map(|prompt| self.fit(prompt.tokens()?, request.reserve));
-        for tokens in prompts.collect::<Result<Vec<_>>>()? {
-            let splitter = crate::chat::Splitter::new(passes.dialect);
-            Writer::new(self, request, passes.dialect, tokens, splitter, cancel, &mut drop)
-                .read(None)?;
+        let ahead = passes.ahead()?;
+        ahead.iter().try_for_each(|pass| self.fit(&pass.tokens, request))?;
+        for pass in ahead {
+            Writer::new(self, request, passes.dialect, pass, cancel, &mut drop).read(None)?;
         }
         if !request.tools.is_empty() && !cancel.is_cancelled() {
             self.grammars()?;
@@ -133,9 +136,9 @@ impl Model for Local {
     }
 }
 
-/// The first prompt that a request gives the model.
-pub(super) fn first_prompt(tokenizer: Arc<Tokenizer>, request: &Request) -> Result<String> {
+/// The prompt with the tools of `request`, if it offers any.
+pub(super) fn main_prompt(tokenizer: Arc<Tokenizer>, request: &Request) -> Result<String> {
     let prompter = Prompter::new(tokenizer)?;
     let passes = Passes::new(&prompter, request, true)?;
-    Ok(passes.calling()?.map_or_else(|| passes.answering(), Ok)?.prompt.text())
+    Ok(passes.calling()?.map_or_else(|| passes.answering(), Ok)?.text)
 }

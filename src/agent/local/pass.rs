@@ -1,14 +1,17 @@
 //! The prompts of one reply.
 //!
-//! A reply with tools may take two passes: one under the tool prompt, and, if that gives neither
-//! calls nor an answer, one under the prompt without tools. The cache keeps both.
+//! A reply with tools is tried under the tool prompt and, if that gives neither calls nor an answer,
+//! under the prompt without tools. A model that decides apart is first asked what it needs, under
+//! the [`router`]'s prompt. Each prompt only grows from turn to turn, and the cache keeps them all.
 
 use anyhow::{Result, bail, ensure};
 
+use super::router;
 use crate::agent::model::{BadRequest, Request};
 use crate::chat::{
     Ask, Calls, Dialect, Message, Prompt, Prompter, Role, Splitter, ToolChoice, ToolSpec,
 };
+use crate::tools;
 
 /// What the pass under the tool prompt may call.
 pub(super) struct Offer<'a> {
@@ -18,10 +21,17 @@ pub(super) struct Offer<'a> {
 }
 
 pub(super) struct Pass<'a> {
-    pub prompt: Prompt<'a>,
+    pub text: String,
+    pub tokens: Vec<u32>,
     /// Ready for what follows the prompt.
     pub splitter: Splitter,
     pub offer: Option<Offer<'a>>,
+}
+
+impl Pass<'_> {
+    fn new(prompt: &Prompt, splitter: Splitter) -> Result<Self> {
+        Ok(Self { text: prompt.text(), tokens: prompt.tokens()?, splitter, offer: None })
+    }
 }
 
 pub(super) struct Passes<'a> {
@@ -49,6 +59,29 @@ impl<'a> Passes<'a> {
         self.dialect.calls.is_some() && self.prompter.takes_tools()
     }
 
+    /// The pass under the router's prompt, if there is one.
+    pub fn routing(&self) -> Result<Option<Pass<'a>>> {
+        let Some(mut messages) = self.routed()? else { return Ok(None) };
+        messages.pop();
+        let prompt =
+            self.prompter.render(Ask { messages: &messages, think: false, ..self.ask(&[]) })?;
+        Pass::new(&prompt, Splitter::new(self.dialect)).map(Some)
+    }
+
+    /// The pass under the tool prompt, held to the next step of the router's `plan`. With no step
+    /// left, it is still free to act on the results so far.
+    pub fn follow(&self, plan: &str, mut calling: Pass<'a>) -> Option<Pass<'a>> {
+        let (offer, turn) = (calling.offer.as_mut()?, router::this_turn(&self.history));
+        let Some(step) = router::next_step(plan, turn, &offer.tools) else {
+            return (!turn.is_empty()).then_some(calling);
+        };
+        // Among tools that the router has no examples of, the tool prompt is the better judge.
+        let alike = |tool: &ToolSpec| !tools::is_built_in(step) && !tools::is_built_in(tool);
+        offer.tools.retain(|&tool| tool == step || alike(tool));
+        offer.required = true;
+        Some(calling)
+    }
+
     /// The pass under the tool prompt, if there is one.
     pub fn calling(&self) -> Result<Option<Pass<'a>>> {
         let Some(offer) = self.offer()? else { return Ok(None) };
@@ -56,7 +89,7 @@ impl<'a> Passes<'a> {
         let think = self.request.chat.think && !self.dialect.decides_apart;
         let opening = self.open(&mut prompt, think);
         let splitter = Splitter::new(self.dialect).after(&opening);
-        Ok(Some(Pass { prompt, splitter, offer: Some(offer) }))
+        Ok(Some(Pass { offer: Some(offer), ..Pass::new(&prompt, splitter)? }))
     }
 
     /// The pass under the prompt without tools.
@@ -81,19 +114,24 @@ impl<'a> Passes<'a> {
             opening += &(markers + &so_far.content);
         }
         let splitter = Splitter::new(self.dialect).without_calls().after(&opening);
-        Ok(Pass { prompt, splitter, offer: None })
+        Pass::new(&prompt, splitter)
     }
 
     /// The starts of the prompts that the user's next message will need, in order.
-    pub fn ahead(&self) -> Result<Vec<Prompt<'a>>> {
-        let calling = self.offer()?.is_some();
-        let tools = calling.then_some(&self.request.tools[..]);
-        let none = (!calling || self.dialect.decides_apart).then_some(&[][..]);
-        tools
-            .into_iter()
-            .chain(none)
-            .map(|tools| self.prompter.render_ahead(self.ask(tools)))
-            .collect()
+    pub fn ahead(&self) -> Result<Vec<Pass<'a>>> {
+        let (routed, calling) = (self.routed()?, self.offer()?.is_some());
+        let asks = [
+            routed.as_deref().map(|messages| Ask { messages, think: false, ..self.ask(&[]) }),
+            (!calling || self.dialect.decides_apart).then(|| self.ask(&[])),
+            calling.then(|| self.ask(&self.request.tools)),
+        ];
+        let start = |ask| Pass::new(&self.prompter.render_ahead(ask)?, Splitter::new(self.dialect));
+        asks.into_iter().flatten().map(start).collect()
+    }
+
+    fn routed(&self) -> Result<Option<Vec<Message>>> {
+        let offer = self.offer()?.filter(|offer| self.dialect.decides_apart && !offer.required);
+        Ok(offer.map(|offer| router::conversation(&self.history, &offer.tools)))
     }
 
     fn offer(&self) -> Result<Option<Offer<'a>>> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Local;
-use super::pass::Offer;
+use super::pass::{Offer, Pass};
+use super::{Local, router};
 use crate::agent::event::{Event, Finish, Usage};
 use crate::agent::model::Request;
 use crate::chat::{CallShape, Dialect, Piece, Splitter, Zone, call_grammar, name_grammar};
@@ -16,7 +16,7 @@ use crate::engine::grammar::Grammar;
 use crate::engine::{self, Output, Sampling, TextStream};
 use crate::tools::Cancel;
 
-/// A model that decides apart is made to call when it is at least this likely to start a call.
+/// Where no plan says what to do next, a model that decides apart calls if it is this likely to.
 const CALL_ODDS: f32 = 0.5;
 /// How soon a wait for the engine notices a cancellation.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -49,6 +49,8 @@ enum Mode {
     Shown,
     /// Another pass will write it.
     Dropped,
+    /// Nothing of this pass is for the user.
+    Silent,
     /// It is JSON, in which nothing is a marker.
     Verbatim,
 }
@@ -58,8 +60,7 @@ impl<'a> Writer<'a> {
         local: &'a Local,
         request: &'a Request,
         dialect: &'static Dialect,
-        tokens: Vec<u32>,
-        splitter: Splitter,
+        Pass { tokens, splitter, .. }: Pass,
         cancel: &'a Cancel,
         emit: &'a mut dyn FnMut(Event),
     ) -> Self {
@@ -82,6 +83,19 @@ impl<'a> Writer<'a> {
             usage: Usage::default(),
             answered: false,
         }
+    }
+
+    /// The pass under the router's prompt. Gives the names of the tools that the model would use.
+    pub fn plan(&mut self) -> Result<String> {
+        self.mode = Mode::Silent;
+        let (tokenizer, start) = (&self.local.tokenizer, self.tokens.len());
+        let sampling = Sampling { max_tokens: router::MOST_TOKENS, ..Sampling::GREEDY };
+        let mut request = engine::Request::new(self.tokens.clone(), sampling);
+        request.stop_tokens = tokenizer.defaults.stops.clone();
+        request.watch = tokenizer.encode(router::NONE)?.into_iter().take(1).collect();
+        let doubts = |writer: &Self| writer.odds.is_some_and(|odds| odds >= router::DOUBT);
+        self.run(request, doubts)?;
+        Ok(if doubts(self) { String::new() } else { tokenizer.decode(&self.tokens[start..]) })
     }
 
     /// The pass under the tool prompt.
@@ -166,7 +180,9 @@ impl<'a> Writer<'a> {
         let mut text = self.response.finish();
         let documents: Vec<_> =
             self.request.messages.iter().flat_map(|message| &message.documents).collect();
-        for &number in self.splitter.cited().iter().filter(|_| !self.response.stopped()) {
+        for &number in
+            self.splitter.cited().iter().filter(|_| self.answered && !self.response.stopped())
+        {
             if let Some(document) = documents.get(number.wrapping_sub(1)) {
                 text += &format!("\n\n[{number}] {}", document.name);
             }
@@ -289,7 +305,9 @@ impl<'a> Writer<'a> {
         request: engine::Request,
         pause: impl Fn(&Self) -> bool,
     ) -> Result<Option<Finish>> {
-        if self.tokens.len() >= self.local.engine.context() {
+        if self.cancel.is_cancelled() {
+            return Ok(Some(Finish::Cancelled));
+        } else if self.tokens.len() >= self.local.engine.context() {
             return Ok(Some(Finish::Length));
         }
         let mut generation = self.local.engine.submit(request)?;
@@ -347,6 +365,7 @@ impl<'a> Writer<'a> {
 
     fn deliver(&mut self, piece: Piece) {
         match piece {
+            _ if self.mode == Mode::Silent => {}
             Piece::Text(_) if self.mode == Mode::Dropped => {}
             Piece::Text(text) => {
                 self.answered |= !text.is_empty();

@@ -24,20 +24,28 @@ pub struct Puppet {
 }
 
 impl Puppet {
+    /// One that needs no tool.
     pub fn granite(cues: &[(&str, &str)]) -> Self {
-        Self::new(tokenizer(), 8192, cues)
+        Self::planning("none", cues)
+    }
+
+    pub fn planning(plan: &str, cues: &[(&str, &str)]) -> Self {
+        Self::new(tokenizer(), 8192, plan, cues)
     }
 
     /// After the last place that a cue is found, it wants to write that cue's words and stop. The
-    /// first cue that fits wins. Kept from its wish, it closes whatever JSON is open.
-    pub fn new(tokenizer: Tokenizer, context: usize, cues: &[(&str, &str)]) -> Self {
+    /// first cue that fits wins. Kept from its wish, it closes whatever JSON is open. Asked which
+    /// tools a message needs, it says `plan`.
+    pub fn new(tokenizer: Tokenizer, context: usize, plan: &str, cues: &[(&str, &str)]) -> Self {
         let (tokenizer, seen) = (Arc::new(tokenizer), Arc::<Mutex<Vec<String>>>::default());
         let cues: Vec<_> =
             cues.iter().map(|&(cue, words)| (cue.to_owned(), words.to_owned())).collect();
         let (words, log) = (Arc::clone(&tokenizer), Arc::clone(&seen));
+        let router = [(START.to_owned(), plan.to_owned())];
         let mut backend = Mock::new();
         backend.predict = Box::new(move |history| {
             let text = words.decode(history);
+            let cues = if text.contains("You decide whether") { &router[..] } else { &cues };
             let wish =
                 cues.iter().find_map(|(cue, all)| all.strip_prefix(text.rsplit_once(cue)?.1));
             let next = words.encode(wish.unwrap_or_default()).unwrap().first().copied();

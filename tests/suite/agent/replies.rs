@@ -22,8 +22,8 @@ fn parts(reply: &Message) -> (&str, &str) {
 
 #[test]
 fn without_a_call_granite_thinks_and_answers_under_its_other_prompt() {
-    for under_tools in ["<|tool_call|>[]", "I have no tool for that."] {
-        let puppet = Puppet::granite(&[(START, under_tools), THINKS]);
+    for plan in ["none", "Hello!", ""] {
+        let puppet = Puppet::planning(plan, &[THINKS]);
         assert_eq!(parts(&ask(&puppet, options(&[])).1), ("easy", "Lima."));
         let transcript = puppet.transcript();
         assert!(transcript.contains("Write your thoughts") && !transcript.contains("read_file"));
@@ -31,9 +31,21 @@ fn without_a_call_granite_thinks_and_answers_under_its_other_prompt() {
 }
 
 #[test]
+fn granite_is_held_to_its_plan_until_a_step_fails() {
+    for (path, expected) in [(".", &["[no output]", "42"][..]), ("gone", &["Error"])] {
+        let cues = [(r#""path": ""#, path), (r#""expression": ""#, "6*7"), THINKS];
+        let (told, reply) =
+            ask(&Puppet::planning("list_dir, ponder, calculate", &cues), options(&[]));
+        let results: Vec<_> =
+            told.results().into_iter().flat_map(|text| text.split(':').next()).collect();
+        assert_eq!((&results[..], parts(&reply)), (expected, ("easy", "Lima.")));
+    }
+}
+
+#[test]
 fn a_custom_system_prompt_leaves_calls_and_thinking_working() {
     let call = format!("<|tool_call|>[{CALL}]");
-    let puppet = Puppet::granite(&[(START, &call), THINKS]);
+    let puppet = Puppet::planning("calculate", &[(START, &call), THINKS]);
     let (told, reply) = ask(&puppet, options(&["chat.system=Be brief."]));
     assert_eq!((told.results(), parts(&reply)), (vec!["42"], ("easy", "Lima.")));
     let transcript = puppet.transcript();
@@ -44,21 +56,20 @@ fn a_custom_system_prompt_leaves_calls_and_thinking_working() {
 #[test]
 fn the_grammar_keeps_a_call_valid() {
     let wish = r#"<|tool_call|>[{"name": "calculate", "args": "#;
-    let puppet = Puppet::granite(&[(START, wish), (r#""expression": ""#, "6*7"), THINKS]);
+    let puppet =
+        Puppet::planning("calculate", &[(START, wish), (r#""expression": ""#, "6*7"), THINKS]);
     assert_eq!(ask(&puppet, options(&[])).0.results(), ["42"]);
 }
 
 #[test]
 fn tool_choice_forces_a_call_or_forbids_one() {
-    let call = format!("<|tool_call|>[{CALL}]");
-    let count = |cue, choice: &str| {
-        let puppet = Puppet::granite(&[cue, THINKS]);
+    let count = |plan, choice: &str| {
+        let puppet = Puppet::planning(plan, &[(START, "<|tool_call|>[]"), THINKS]);
         let changes = [&format!("chat.tool_choice={choice}"), r#"tools.offer=["calculate"]"#];
         ask(&puppet, options(&changes)).0.results().len()
     };
-    let unwilling = (START, "<|tool_call|>[]");
-    assert_eq!(["auto", "required", "calculate"].map(|choice| count(unwilling, choice)), [0, 1, 1]);
-    assert_eq!(["auto", "none"].map(|choice| count((START, &call), choice)), [1, 0]);
+    assert_eq!(["auto", "required", "calculate"].map(|choice| count("none", choice)), [0, 1, 1]);
+    assert_eq!(["auto", "none"].map(|choice| count("calculate", choice)), [1, 0]);
 
     let (told, _) = ask(&Puppet::granite(&[]), options(&["chat.tool_choice=shell"]));
     assert!(told.error().contains("\"shell\", but no such tool is on offer"));
@@ -67,7 +78,10 @@ fn tool_choice_forces_a_call_or_forbids_one() {
 #[test]
 fn a_call_cut_off_by_the_token_limit_is_not_run() {
     let call = format!("<|tool_call|>[{CALL}]");
-    let (told, _) = ask(&Puppet::granite(&[(START, &call)]), options(&["sampling.max_tokens=45"]));
+    let (told, _) = ask(
+        &Puppet::planning("calculate", &[(START, &call)]),
+        options(&["sampling.max_tokens=45"]),
+    );
     assert_eq!((told.finish(), told.results().len()), (Finish::Length, 0));
 }
 
@@ -140,11 +154,7 @@ fn a_full_context_is_an_error_for_a_script_and_a_notice_for_a_user() {
     let changes = ["chat.system=Be brief.", "chat.think=false", r#"tools.offer=["calculate"]"#];
     for drop_old_turns in [false, true] {
         let call = format!("<|tool_call|>[{CALL}]");
-        let puppet = Puppet::new(
-            tokenizer(),
-            1536,
-            &[(&format!("Who?<|end_of_text|>\n<|start_of_role|>{START}"), &call), (START, "Hm.")],
-        );
+        let puppet = Puppet::new(tokenizer(), 2048, "calculate", &[(START, &call), (START, "Hm.")]);
         let mut session =
             Session::new(puppet.model.clone(), Options { drop_old_turns, ..options(&changes) });
         session.chat.messages = history.to_vec();
@@ -160,13 +170,13 @@ fn a_full_context_is_an_error_for_a_script_and_a_notice_for_a_user() {
             );
         } else {
             let counts: Vec<usize> = told.error().split([' ', ';']).flat_map(str::parse).collect();
-            assert!(matches!(counts[..], [2001..20_000, 1536]), "{}", told.error());
+            assert!(matches!(counts[..], [2049..20_000, 2048]), "{}", told.error());
         }
     }
 }
 
 #[test]
-fn both_prompts_stay_cached_from_warming_and_from_turn_to_turn_on_any_day() {
+fn the_prompts_stay_cached_from_warming_and_from_turn_to_turn_on_any_day() {
     let puppet = Puppet::granite(&[THINKS]);
     let mut session = Session::new(puppet.model.clone(), options(&[]));
     // The chat began on another day, as one does that has crossed midnight.
@@ -178,7 +188,7 @@ fn both_prompts_stay_cached_from_warming_and_from_turn_to_turn_on_any_day() {
         let Some(Event::Done(outcome)) = session.say("Go").0.pop() else { panic!("it failed") };
         let usage = outcome.usage;
         assert!(
-            usage.prompt_tokens > 2000 && usage.prompt_tokens - usage.cached_tokens < 100,
+            usage.prompt_tokens > 1500 && usage.prompt_tokens - usage.cached_tokens < 100,
             "{usage:?}"
         );
     }
@@ -191,7 +201,7 @@ fn speaking(sign: &str, start: &str, cues: &[(&str, &str)]) -> Puppet {
     let body =
         "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}";
     tokenizer.defaults.template = Some(format!("{{# {sign} #}}{body}{start}"));
-    Puppet::new(tokenizer, 8192, cues)
+    Puppet::new(tokenizer, 8192, "", cues)
 }
 
 #[test]

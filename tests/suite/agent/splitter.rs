@@ -82,6 +82,12 @@ fn what_only_looks_like_markup_is_text() {
 fn citations_become_numbered_references() {
     let raw = "It leaves <|start_of_cite|> {document_id: 2}at 07:40 <|end_of_cite|>. Free<|start_of_cite|>1<|end_of_cite|>.";
     assert_at_every_split("granite", raw, &json!(["", "It leaves at 07:40 [2]. Free [1].", []]));
+    let raw = "Free.\n\n<|start_of_plugin|>{\"id\": \"hallucination\"}\n1. Risk low\n<|end_of_plugin|>\n<|start_of_plugin|>";
+    assert_at_every_split(
+        "granite",
+        raw,
+        &json!(["", "Free.\n\nRisk of hallucination:\n1. Risk low", []]),
+    );
 }
 
 #[test]
