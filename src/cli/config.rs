@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Options, print};
 use crate::config::{self, Config, Entry};
+use crate::model::{Name, Source, hub};
 use crate::render::{Theme, cells, safe};
 
 #[derive(clap::Args)]
@@ -45,7 +46,9 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
 }
 
 fn show(config: &Config, as_json: bool) -> Result<()> {
-    let entries = config.entries();
+    // A model that is not here yet has no advice to give, and is not fetched for it.
+    let advice = advice(config).ok().flatten().unwrap_or_default();
+    let entries = config.with_model_defaults(&advice).entries();
     if as_json {
         let object = |entry: &Entry| json!({"key": entry.name(), "value": entry.value, "origin": entry.origin.to_string()});
         return print(serde_json::Value::from_iter(entries.iter().map(object)));
@@ -56,4 +59,14 @@ fn show(config: &Config, as_json: bool) -> Result<()> {
         print(safe(&format!("{setting}{:padding$}  # {}", "", entry.origin)))?;
     }
     Ok(())
+}
+
+fn advice(config: &Config) -> Result<Option<serde_json::Value>> {
+    let path = match Name::parse(&config.model.name, &config.model.aliases)? {
+        _ if !config.endpoint.url.is_empty() => None,
+        Name::Path(path) => Some(path),
+        Name::Hub(id) => hub::find(&id)?.map(|local| local.path),
+    };
+    let Some(path) = path else { return Ok(None) };
+    Ok(Some(serde_json::to_value(&Source::open(&path)?.tokenizer()?.defaults.sampling)?))
 }

@@ -4,6 +4,8 @@ pub mod files;
 mod home;
 mod noise;
 mod plans;
+#[cfg(unix)]
+pub mod pty;
 mod tiny;
 
 use std::path::PathBuf;
