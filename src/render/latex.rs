@@ -104,9 +104,11 @@ impl<'a> Reader<'a> {
         let text = self.argument();
         out.truncate(out.trim_end_matches(' ').len());
         *out += &alphabet.write(&text).unwrap_or_else(|| {
-            match text.chars().all(char::is_alphanumeric) || text.chars().count() == 1 {
-                true => format!("{sign}{text}"),
-                false => format!("{sign}({text})"),
+            let is_word = sign == '_' && text.chars().all(char::is_alphanumeric);
+            if is_word || text.chars().count() == 1 {
+                format!("{sign}{text}")
+            } else {
+                format!("{sign}({text})")
             }
         });
     }

@@ -234,6 +234,7 @@ impl Runtime {
 
     /// Leaves the terminal to another program while `work` runs.
     fn step_aside(&mut self, work: impl FnOnce() -> Result<Input>) -> io::Result<()> {
+        self.recorder.flush();
         terminal::restore();
         let input = work().unwrap_or_else(|error| Input::Problem(format!("{error:#}")));
         self.app.update(input, Instant::now());

@@ -8,18 +8,31 @@ use anyhow::Result;
 use crate::store::Store;
 use crate::tui::{Input, Request};
 
+enum Job {
+    Serve(Request),
+    /// Answered once all before it is done.
+    Report(mpsc::Sender<()>),
+}
+
 pub struct Recorder {
-    requests: mpsc::Sender<Request>,
+    jobs: mpsc::Sender<Job>,
     /// Ends with the outcome of the last save.
     thread: JoinHandle<Result<bool, String>>,
 }
 
 impl Recorder {
     pub fn spawn(deliver: impl Fn(Input) + Send + 'static) -> Self {
-        let (requests, queue) = mpsc::channel();
+        let (jobs, queue) = mpsc::channel();
         let thread = thread::spawn(move || {
             let (mut store, mut saved) = (None, Ok(false));
-            for request in queue {
+            for job in queue {
+                let request = match job {
+                    Job::Serve(request) => request,
+                    Job::Report(done) => {
+                        _ = done.send(());
+                        continue;
+                    }
+                };
                 let is_save = matches!(request, Request::Save(_));
                 let outcome = serve(&mut store, request).map_err(|error| format!("{error:#}"));
                 // A reply is saved many times; one report of the same failure is enough.
@@ -35,17 +48,24 @@ impl Recorder {
             }
             saved
         });
-        Self { requests, thread }
+        Self { jobs, thread }
     }
 
     pub fn send(&self, request: Request) {
         // The thread ends only by a panic, which ends the program.
-        _ = self.requests.send(request);
+        _ = self.jobs.send(Job::Serve(request));
+    }
+
+    /// Waits for the writes so far.
+    pub fn flush(&self) {
+        let (done, wait) = mpsc::channel();
+        _ = self.jobs.send(Job::Report(done));
+        _ = wait.recv();
     }
 
     /// Waits for every write, and says whether a chat was saved.
     pub fn finish(self) -> Result<bool, String> {
-        drop(self.requests);
+        drop(self.jobs);
         self.thread.join().unwrap_or(Ok(false))
     }
 }

@@ -40,7 +40,7 @@ fn menu(menu: &Menu, canvas: &mut Canvas, mut area: Rect) {
     let first = menu.cursor.saturating_sub(height / 2).min(menu.len().saturating_sub(height));
     let shown: Vec<_> = menu.shown().enumerate().skip(first).take(height).collect();
     let widest = |text: fn(&Choice) -> &str| {
-        shown.iter().map(|(_, choice)| cells(text(choice))).max().unwrap_or(0)
+        shown.iter().map(|(_, choice)| cells(&clip(text(choice), width))).max().unwrap_or(0)
     };
     let details = widest(|choice| &choice.detail).min(width / 2);
     let column = widest(|choice| &choice.label).min(width.saturating_sub(details + 4));

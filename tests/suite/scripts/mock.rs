@@ -65,7 +65,7 @@ impl Mock {
         command
     }
 
-    pub fn run(&self, args: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
+    pub(super) fn run(&self, args: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
         super::run(self.command(), args, stdin)
     }
 

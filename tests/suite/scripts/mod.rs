@@ -3,7 +3,7 @@
 mod command_line;
 mod conversations;
 mod endpoint;
-mod mock;
+pub mod mock;
 #[cfg(unix)]
 mod pipes;
 #[cfg(unix)]

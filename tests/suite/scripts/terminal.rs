@@ -1,42 +1,22 @@
 //! A script whose output is a terminal.
 
-use std::io::{Read, Write};
-
-use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 use serde_json::json;
 
 use super::mock::Mock;
+use crate::support::pty::Pty;
 
 /// Clears the screen, sets the title, and reverses the text that follows.
 const ACTIVE: &str = "\x1b[2J\x1b]0;title\x07\u{202e}";
 
 /// Runs mica to its end, typing `answer` if it asks. Gives every byte, and the screen that they leave.
 fn on_terminal(mock: &Mock, args: &[&str], answer: &str) -> (String, String) {
-    let size = PtySize { rows: 30, cols: 100, ..PtySize::default() };
-    let pty = native_pty_system().openpty(size).unwrap();
-    let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_mica"));
-    command.env_clear();
-    mock.home.env().into_iter().for_each(|(name, value)| command.env(name, value));
-    command.env("TERM", "xterm-256color");
-    command.cwd(mock.home.work());
-    command.args([&["--endpoint", &mock.url], args].concat());
-    let mut child = pty.slave.spawn_command(command).unwrap();
-    drop(pty.slave);
-
-    let (mut reader, mut keyboard) =
-        (pty.master.try_clone_reader().unwrap(), pty.master.take_writer().unwrap());
-    let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
-    while let Ok(count @ 1..) = reader.read(&mut buffer) {
-        bytes.extend(&buffer[..count]);
-        if bytes.ends_with(b"[N]o: ") {
-            keyboard.write_all(answer.as_bytes()).unwrap();
-        }
+    let mut pty = Pty::start(mock.command().args(args));
+    if !answer.is_empty() {
+        pty.shows("[N]o:").send(answer);
     }
-    let mut terminal =
-        vt100::Parser::new(size.rows.try_into().unwrap(), size.cols.try_into().unwrap(), 0);
-    terminal.process(&bytes);
-    assert!(child.wait().unwrap().success(), "{}", terminal.screen().contents());
-    (String::from_utf8(bytes).unwrap(), terminal.screen().contents())
+    let (status, screen) = (pty.wait(), pty.until(|_| true).contents());
+    assert_eq!(status, 0, "{screen}");
+    (pty.written(), screen)
 }
 
 fn is_harmless(bytes: &str) -> bool {

@@ -82,8 +82,11 @@ fn scrolling_up_stops_following_and_the_reasoning_goes_along() {
     tui.press("pgup").shows("About cats.").shows("thought for 2.0 s").shows("cat20.");
     tui.agent(Event::Text { text: numbered("pup", 40) }).shows("cat20.").hides("pup");
     tui.resize(50, 24).shows("cat20.").press("ctrl-end").shows("pup40.").shows("About dogs.");
-    (0..3).for_each(|_| drop(tui.mouse(MouseEventKind::ScrollUp, 5, 12)));
-    tui.hides("pup40.").press("pgdn").agent(Event::Text { text: "end".into() }).shows("end");
+    tui.mouse(MouseEventKind::ScrollUp, 5, 12)
+        .hides("pup40.")
+        .press("pgdn")
+        .agent(Event::Text { text: "end".into() })
+        .shows("end");
 }
 
 #[test]

@@ -25,12 +25,12 @@ fn up_moves_by_rows_and_then_through_the_history() {
         .write("one two three four five six");
     tui.press("up")
         .write("_")
-        .shows("one two_ three")
+        .shows("one two _three")
         .press("up")
         .shows("│ ❯ /etc/hosts")
         .press("up")
         .shows("│ ❯ long ago");
-    tui.press("down down").shows("one two_ three");
+    tui.press("down down").shows("one two _three");
 }
 
 #[test]
