@@ -73,7 +73,8 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
                 .into_iter()
                 .map(|name| store.id_of(&Which::Named(name)))
                 .collect::<Result<Vec<_>>>()?;
-            ids.iter().try_for_each(|id| store.delete(id))
+            ids.iter().try_for_each(|id| store.delete(id))?;
+            crate::engine::forget_saved_prefixes()
         }
     }
 }

@@ -41,6 +41,13 @@ struct Margin {
     rest: Span<'static>,
 }
 
+struct List {
+    /// The next item's number, if they have any.
+    number: Option<u64>,
+    /// Its items are paragraphs, with blank rows between them.
+    is_loose: bool,
+}
+
 struct Setter<'a> {
     theme: &'a Theme,
     width: usize,
@@ -48,8 +55,7 @@ struct Setter<'a> {
     formulas: Vec<Formula>,
     rows: Vec<Line<'static>>,
     margins: Vec<Margin>,
-    /// The next number of each open list.
-    lists: Vec<Option<u64>>,
+    lists: Vec<List>,
     styles: Vec<Style>,
     /// The address of each open link, and where its text starts.
     links: Vec<(String, usize)>,
@@ -158,16 +164,19 @@ impl Setter<'_> {
             Tag::List(first) => {
                 // A list stays close to the item that it belongs to.
                 self.gap &= self.lists.is_empty();
-                self.lists.push(first);
+                self.lists.push(List { number: first, is_loose: false });
+            }
+            Tag::Paragraph => {
+                self.lists.last_mut().into_iter().for_each(|list| list.is_loose = true)
             }
             Tag::Item => {
                 self.add(Vec::new());
                 let bullet = ["• ", "◦ ", "▪ "]
-                    [(self.lists.iter().filter(|list| list.is_none()).count() + 2) % 3];
+                    [(self.lists.iter().filter(|list| list.number.is_none()).count() + 2) % 3];
                 let number = self
                     .lists
                     .last_mut()
-                    .and_then(Option::as_mut)
+                    .and_then(|list| list.number.as_mut())
                     .map(|next| mem::replace(next, *next + 1));
                 let marker = number.map_or(bullet.to_owned(), |number| format!("{number}. "));
                 let rest = " ".repeat(cells(&marker)).into();
@@ -211,10 +220,11 @@ impl Setter<'_> {
                     self.add(vec![Line::default()]);
                 }
                 self.margins.pop();
+                self.gap |= self.lists.last().is_some_and(|list| list.is_loose);
             }
             TagEnd::List(_) => {
                 self.lists.pop();
-                self.gap |= self.lists.is_empty() || self.gap;
+                self.gap |= self.lists.is_empty();
             }
             _ => {
                 self.flush();

@@ -218,7 +218,7 @@ impl Setter<'_> {
 
         let total = text.lines().count();
         let kept = if total > RESULT_LINES + 1 { RESULT_LINES } else { total };
-        let more = (kept < total).then(|| format!("… {} more", lines(total - kept)));
+        let more = (kept < total).then(|| format!("… {} more lines", total - kept));
         let body = text.lines().take(kept).chain(more.as_deref()).map(|line| {
             let line = clip(line, self.width.saturating_sub(4));
             Line::from(vec![Span::styled("  │ ", theme.border), Span::styled(line, theme.muted)])

@@ -20,7 +20,7 @@ pub(super) use commands::COMMANDS;
 pub(super) use completion::Completion;
 pub(super) use mouse::Selection;
 pub(super) use search::{Search, matches};
-pub(super) use settings::TOOLS;
+pub(super) use settings::{THEME, TOOLS};
 pub(super) use turns::{Phase, Run};
 
 use super::approval::Prompt;

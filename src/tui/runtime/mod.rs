@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{App, Effect, Input};
-use crate::agent::Agent;
+use crate::agent::{self, Agent};
 use crate::config::{self, Config};
 use crate::store::{Chat, Store, Which};
 use crate::tools;
@@ -170,7 +170,13 @@ impl Runtime {
             };
             let (input, pace) = match message {
                 None => (Input::Tick, Duration::ZERO),
-                Some(Message::Input(input @ Input::Agent(_))) => (input, STREAM_FRAME),
+                Some(Message::Input(Input::Agent(event))) => {
+                    // A GPU driver may have printed over the screen as it started.
+                    if let agent::Event::Ready(_) = event {
+                        self.screen.forget();
+                    }
+                    (Input::Agent(event), STREAM_FRAME)
+                }
                 Some(Message::Input(input)) => (input, KEY_FRAME),
                 Some(Message::Terminal(event)) => {
                     let event = event.context("cannot read from the terminal")?;

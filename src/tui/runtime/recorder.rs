@@ -80,7 +80,9 @@ fn serve(store: &mut Option<Store>, request: Request) -> Result<Option<Input>> {
         Request::Save(chat) => store.save(&chat).map(written),
         Request::SetHead { chat, turn } => store.set_head(&chat, turn).map(written),
         Request::Rename { chat, title } => store.rename(&chat, &title).map(written),
-        Request::Delete(chat) => store.delete(&chat).map(written),
+        Request::Delete(chat) => {
+            store.delete(&chat).and_then(|()| crate::engine::forget_saved_prefixes()).map(written)
+        }
         Request::List => Ok(Some(Input::Chats(store.list()?))),
         Request::Search(query) => {
             Ok(Some(Input::Found { chats: store.search(&query, 50)?, query }))

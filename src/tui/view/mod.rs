@@ -12,7 +12,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
-use super::app::{App, Layer};
+use super::app::{App, Layer, THEME};
+use super::picker::Picker;
 use crate::config::Action;
 use crate::render::{Theme, cells, clip, row_cells};
 
@@ -46,6 +47,13 @@ impl App {
         // Nothing may hide any part of what is being approved.
         let is_asking = matches!(layers.last(), Some(Layer::Approval(_)));
         for layer in layers.iter_mut().filter(|_| !is_asking) {
+            // The chat steps back, unless it is being searched or is trying on a theme.
+            if !matches!(layer, Layer::Search(_) | Layer::Picker(Picker { command: THEME, .. })) {
+                canvas.buffer.set_style(
+                    Rect { height: screen.height.saturating_sub(1), ..screen },
+                    Style::new().dim(),
+                );
+            }
             cursor = match layer {
                 Layer::Search(_) | Layer::Approval(_) => continue,
                 Layer::Picker(picker) => popups::picker(picker, &mut canvas, screen),

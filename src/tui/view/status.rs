@@ -43,7 +43,11 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let used = app.context_used();
     match info.map_or(0, |info| info.context) {
         // Not every server reports its usage.
-        context if used == 0 && (context == 0 || !app.chat.is_empty()) => drop(right.spans.pop()),
+        context
+            if used == 0 && (context == 0 || info.is_some_and(|info| info.remote.is_some())) =>
+        {
+            drop(right.spans.pop())
+        }
         0 => right.push_span(format!("{} tokens", tokens(used))),
         context => {
             let share = used as f64 / context as f64;

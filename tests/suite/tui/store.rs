@@ -124,8 +124,8 @@ fn a_newer_damaged_or_foreign_file_is_refused_and_left_as_it_is() {
             fs::write(path, bytes).unwrap();
         }
     };
-    let cases: [(&dyn Fn(&PathBuf), &str); 5] = [
-        (&sql("PRAGMA user_version = 2"), "a newer mica wrote it (schema 2"),
+    let cases = [
+        (&sql("PRAGMA user_version = 2") as &dyn Fn(&PathBuf), "a newer mica wrote it (schema 2"),
         (&sql("PRAGMA application_id = 7"), "not mica's file"),
         (&sql("UPDATE turns SET json = '{'"), "a turn in it is damaged"),
         (&bytes(|bytes| bytes[..40].fill(b'x')), "it is damaged"),

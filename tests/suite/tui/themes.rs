@@ -58,7 +58,7 @@ fn a_theme_inherits_and_reads_the_same_as_people_save_it() {
     let theme = load(&["theme=mine"], &[("mine.toml", clean)]).unwrap();
     assert_eq!(theme.heading.fg, Some(Color::Rgb(0xaa, 0, 0xff)));
     assert_eq!((theme.keyword.fg, theme.keyword.bg), (Some(Color::Indexed(9)), theme.heading.fg));
-    assert_eq!(theme.string, load(&["theme=light"], &[]).unwrap().string);
+    assert_eq!(theme.code, load(&["theme=light"], &[]).unwrap().code);
 
     let saved = "\u{feff}inherits = 'Paper'\r\n[palette]\r\nprimary = '#AA00FF'\r\n[styles]\r\nkeyword = 'Bright-Red BOLD On Primary'\r\n";
     assert_eq!(load(&["theme=MINE"], &[("Mine.TOML", saved)]).unwrap(), theme);
