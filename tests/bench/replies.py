@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""Measure whole replies, and the start. Options after `--` go to mica: -- -m smollm --device cpu
+
+thinking  tokens a second with and without speculation, on prompts that the drafter was not tuned to
+varied    the same on text that hardly repeats, where speculation can only lose
+start     seconds from starting the process to its first token, and its peak memory (Unix)
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from statistics import median
+
+THINKING = [
+    "A train covers 210 km in 2.5 hours. How far does it go in 40 minutes?",
+    "Write a Python function that tells whether a year is a leap year.",
+    "Why does ice float on water?",
+]
+VARIED = ["Write a free-verse poem about a harbour at night, and never use a word twice."]
+
+
+def speculation(mica: list[str], prompts: list[str]) -> str:
+    tokens, seconds = 0, {"true": 0.0, "false": 0.0}
+    for prompt in prompts:
+        texts = set()
+        for setting in seconds:
+            command = [*mica, "--output", "json", "--set", f"speculate={setting}", prompt]
+            turn = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+            seconds[setting] += turn["usage"]["decode_seconds"]
+            texts.add((turn["reasoning"], turn["response"]))
+        if len(texts) > 1:
+            print(f"the two replies to {prompt!r} differ")
+        tokens += turn["usage"]["completion_tokens"]
+    on, off = (tokens / taken for taken in seconds.values())
+    return f"{tokens} tokens at {on:.1f} a second, {off:.1f} without: {on / off:.2f} times"
+
+
+def first_token(command: list[str]) -> tuple[float, float]:
+    """Gives the seconds to it, and the gigabytes resident at the peak."""
+    start = time.perf_counter()
+    run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert run.stdout
+    next(line for line in run.stdout if json.loads(line)["type"] != "notice")
+    seconds = time.perf_counter() - start
+    run.stdout.read()
+    return seconds, os.wait4(run.pid, 0)[2].ru_maxrss * 1024 / 1e9
+
+
+def start(mica: list[str]) -> str:
+    command = [*mica, "--output", "events", "--max-tokens", "4"]
+    first_token([*command, "Hello."])
+    reports = []
+    for name, setting in [("prefix on disk", []), ("without", ["--set", "disk_cache=0"])]:
+        seconds, memory = zip(*(first_token([*command, *setting, text]) for text in THINKING))
+        reports.append(f"{name} {median(seconds):.2f} s, {max(memory):.2f} GB")
+    return "; ".join(reports)
+
+
+def main() -> None:
+    measures = {
+        "thinking": lambda mica: speculation(mica, THINKING),
+        "varied": lambda mica: speculation([*mica, "--no-think"], VARIED),
+        "start": start,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("mica")
+    parser.add_argument("options", nargs="*", help="for mica")
+    parser.add_argument("--only", choices=measures, action="append")
+    args = parser.parse_intermixed_args()
+
+    mica = [args.mica, "--no-stdin", "--seed", "1", *args.options]
+    for name in args.only or measures:
+        print(f"{name}: {measures[name](mica)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
