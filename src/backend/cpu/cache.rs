@@ -10,11 +10,13 @@
 //! Keys are transposed, so that scoring them and weighing the values are the same operation: a sum
 //! of lines, each times a scalar.
 
+use std::array::from_fn;
+
 use anyhow::{Context, Result, ensure};
 use half::f16;
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::backend::PAGE_POSITIONS;
+use crate::backend::{PAGE_POSITIONS, PageBytes};
 use crate::model::plan::Shape;
 
 pub const LINE: usize = PAGE_POSITIONS;
@@ -138,5 +140,34 @@ impl Cache {
     /// Room for an odd number of heads, so that a head's pages do not compete for cache sets.
     fn page_lines(&self) -> usize {
         ((self.shape.layers * self.shape.kv_heads) | 1) * self.head_lines()
+    }
+}
+
+impl PageBytes for Cache {
+    fn layout(&self) -> &'static str {
+        "cpu 1"
+    }
+
+    fn export(&self, page: u32, positions: usize) -> Vec<u8> {
+        let Shape { layers, kv_heads, .. } = self.shape;
+        let mut lines = Vec::with_capacity(self.page_lines());
+        for head in 0..layers * kv_heads {
+            let (keys, values) = self.read(page, head / kv_heads, head % kv_heads);
+            let kept = |position: usize| position % PAGE_POSITIONS < positions;
+            lines.extend(
+                keys.iter().map(|line| from_fn(|at| if kept(at) { line[at] } else { f16::ZERO })),
+            );
+            let values = values.iter().enumerate();
+            lines.extend(values.map(|(at, &line)| if kept(at) { line } else { Line::default() }));
+        }
+        bytemuck::cast_slice(&lines).to_vec()
+    }
+
+    fn import(&mut self, page: u32, bytes: &[u8]) -> Result<()> {
+        let size = self.shape.layers * self.shape.kv_heads * self.head_lines() * size_of::<Line>();
+        ensure!(bytes.len() == size, "a saved page has {} bytes, not {size}", bytes.len());
+        // SAFETY: the bytes fit the page, and `&mut self` shuts out any other access.
+        unsafe { self.page(page).cast::<u8>().copy_from(bytes.as_ptr(), size) };
+        Ok(())
     }
 }

@@ -31,7 +31,7 @@ use self::pool::Pool;
 use self::routes::Routes;
 pub use self::simd::InstructionSet;
 use self::simd::dispatch;
-use super::{Backend, PAGE_POSITIONS, Span};
+use super::{Backend, PAGE_POSITIONS, PageBytes, Span};
 use crate::model::plan::{Plan, Step};
 use crate::quant::Matrix;
 
@@ -222,6 +222,10 @@ impl Backend for Cpu {
 
     fn copy_page(&mut self, from: u32, to: u32) -> Result<()> {
         self.cache.copy_page(from, to)
+    }
+
+    fn page_bytes(&mut self) -> Option<&mut dyn PageBytes> {
+        Some(&mut self.cache)
     }
 
     fn forward(&mut self, spans: &[Span]) -> Result<()> {

@@ -17,6 +17,8 @@ use crate::backend::PAGE_POSITIONS;
 pub const SEGMENT: usize = 8 * PAGE_POSITIONS;
 /// The most queries that share one read of a line.
 const TOGETHER: usize = 8;
+/// Divides the size of every head.
+const PIECE: usize = 16;
 
 /// One key-value head of one sequence.
 pub struct Context<'a> {
@@ -76,8 +78,8 @@ impl Partial<'_> {
 /// One thread's working memory.
 pub struct Scratch {
     head_dim: usize,
-    /// For each [`TOGETHER`] queries, for each lane, that lane of each.
-    queries: Vec<[f32; TOGETHER]>,
+    /// For each [`TOGETHER`] queries, for each [`PIECE`] of a head, those lanes of each.
+    queries: Vec<[[f32; PIECE]; TOGETHER]>,
     /// The positions that each query sees.
     visible: Vec<Range<usize>>,
     scores: Rows,
@@ -101,10 +103,11 @@ impl Scratch {
         self.queries.clear();
         self.visible.clear();
         for (index, (query, visible)) in queries.enumerate() {
-            let first = index / TOGETHER * self.head_dim;
-            self.queries.resize(first + self.head_dim, [0.0; TOGETHER]);
-            for (lanes, value) in self.queries[first..].iter_mut().zip(query) {
-                lanes[index % TOGETHER] = scale * value;
+            let (pieces, _) = query.as_chunks::<PIECE>();
+            let first = index / TOGETHER * pieces.len();
+            self.queries.resize(first + pieces.len(), Default::default());
+            for (queries, piece) in self.queries[first..].iter_mut().zip(pieces) {
+                queries[index % TOGETHER] = piece.map(|value| scale * value);
             }
             self.visible.push(visible);
         }
@@ -160,15 +163,22 @@ impl Scratch {
 
         // While a page's keys are scored its values are fetched, and while those are weighed, the
         // keys of the next segment.
-        let queries = &self.queries[first / TOGETHER * self.head_dim..][..self.head_dim];
+        let pieces = self.head_dim / PIECE;
+        let queries = &self.queries[first / TOGETHER * pieces..][..pieces];
         let skipped = first % TOGETHER / N * N;
         for page in pages.clone() {
             let (keys, values) = context.page(origin / LINE + page);
             for lane in (0..LINE).step_by(2 * S::LANES) {
                 let mut sums = [[simd.splat(0.0); 2]; N];
-                for (index, (line, queries)) in keys.iter().zip(queries).enumerate() {
-                    prefetch(values.as_ptr().wrapping_add(index));
-                    add_line(simd, &mut sums, &line[lane..], |query| queries[skipped + query]);
+                for (piece, (lines, queries)) in
+                    keys.as_chunks::<PIECE>().0.iter().zip(queries).enumerate()
+                {
+                    for (index, line) in lines.iter().enumerate() {
+                        prefetch(values.as_ptr().wrapping_add(piece * PIECE + index));
+                        add_line(simd, &mut sums, &line[lane..], |query| {
+                            queries[skipped + query][index]
+                        });
+                    }
                 }
                 for query in 0..N {
                     store_pair(simd, sums[query], &mut scores[query][page * LINE + lane..]);

@@ -164,6 +164,24 @@ fn spans_share_pages_and_give_only_the_outputs_asked_for() {
 }
 
 #[test]
+fn an_exported_page_holds_its_first_positions_and_nothing_else() {
+    let plan = random_plan(encoding("Q4_0"), Features::default());
+    let exported = |tokens: &[u32]| {
+        let mut cpu = fastest(&plan, 1);
+        let logits = run(&mut cpu, tokens, 64);
+        (cpu.page_bytes().unwrap().export(0, 3), logits)
+    };
+    let (page, logits) = exported(&[1, 2, 3, 4]);
+    assert!(page == exported(&[1, 2, 3, 9, 9]).0);
+
+    let mut cpu = fastest(&plan, 1);
+    assert!(cpu.page_bytes().unwrap().import(35, &page[1..]).is_err());
+    cpu.page_bytes().unwrap().import(35, &page).unwrap();
+    let resumed = forward(&mut cpu, &[Span { tokens: &[4], start: 3, pages: &[35], outputs: 1 }]);
+    assert!(resumed == logits[3 * plan.shape.vocabulary..]);
+}
+
+#[test]
 fn large_queries_keys_and_values_stay_finite() {
     let mut plan = random_plan_of(NARROW, encoding("F32"), Features::default());
     for project in projects(&mut plan).filter(|p| matches!(p.ending, Ending::Rotate { .. })) {
