@@ -58,13 +58,24 @@ pub struct Request {
     pub sampling: Sampling,
     /// Tokens that the prompt must leave free for the reply.
     pub reserve: usize,
+    /// Whether the chat is saved, so that what the engine has read of it may be saved too.
+    pub saved: bool,
 }
 
 impl Request {
     /// A request of today, with no tools and no schema.
     pub fn new(messages: Vec<Message>, chat: Settings, sampling: Sampling) -> Self {
         let date = chrono::Local::now().date_naive();
-        Self { messages, tools: Vec::new(), date, schema: None, chat, sampling, reserve: 0 }
+        Self {
+            messages,
+            tools: Vec::new(),
+            date,
+            schema: None,
+            chat,
+            sampling,
+            reserve: 0,
+            saved: false,
+        }
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Options {
     pub can_ask: bool,
     /// Whether a conversation that is too long loses its oldest turns, or is an error.
     pub drop_old_turns: bool,
+    /// Whether the front end saves the chat.
+    pub saved: bool,
 }
 
 impl Options {
@@ -58,6 +60,7 @@ impl Options {
             tools,
             date: chat.date,
             schema: self.schema.clone(),
+            saved: self.saved,
             ..Request::new(messages, self.chat.clone(), self.sampling.clone())
         }
     }

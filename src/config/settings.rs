@@ -60,6 +60,7 @@ impl Settings {
             directory: std::env::current_dir()?,
             can_ask: true,
             drop_old_turns: true,
+            saved: self.ui.save_chats,
         })
     }
 

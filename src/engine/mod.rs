@@ -15,6 +15,7 @@ mod sequence;
 mod speculation;
 mod text;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -24,6 +25,7 @@ use serde::Deserialize;
 use crate::backend::{self, Backend};
 use crate::model::plan::{Plan, Shape};
 
+pub use cache::common_length;
 pub use disk::{Disk, forget_saved_prefixes};
 pub use generation::{Canceller, Generation};
 pub use request::{Constraint, Finish, Output, Request, Stats, TooLong};
@@ -66,6 +68,9 @@ struct Handle {
     device: Arc<Mutex<String>>,
     context: usize,
     vocabulary: usize,
+    /// Whether the back end's pages are worth keeping on disk, and whether they are.
+    wants_disk: bool,
+    has_disk: AtomicBool,
 }
 
 impl Engine {
@@ -84,7 +89,7 @@ impl Engine {
     }
 
     pub fn start(
-        backend: Box<dyn Backend>,
+        mut backend: Box<dyn Backend>,
         fallback: Option<Fallback>,
         shape: &Shape,
         settings: &Settings,
@@ -92,6 +97,7 @@ impl Engine {
         settings.check()?;
         let context = settings.context.min(shape.context);
         let device = Arc::new(Mutex::new(backend.device()));
+        let (wants_disk, has_disk) = (backend.page_bytes().is_some(), AtomicBool::new(false));
         let settings = Settings { context, ..*settings };
         let scheduler = Scheduler::new(backend, fallback, Arc::clone(&device), shape, settings);
         let (commands, inbox) = mpsc::channel();
@@ -100,12 +106,28 @@ impl Engine {
             .spawn(move || scheduler.run(&inbox))
             .context("cannot start the engine's thread")?;
         let (thread, vocabulary) = (Some(thread), shape.vocabulary);
-        Ok(Self(Arc::new(Handle { commands, thread, device, context, vocabulary })))
+        Ok(Self(Arc::new(Handle {
+            commands,
+            thread,
+            device,
+            context,
+            vocabulary,
+            wants_disk,
+            has_disk,
+        })))
     }
 
-    /// From now on, what requests ask to [`keep`](Request::keep) outlasts this process.
+    /// From now on, what requests ask to [`keep`](Request::keep) outlasts this process, unless
+    /// the device computes it quicker than it could be read.
     pub fn keep_on(&self, disk: Disk) {
-        self.0.send(Command::Keep(disk));
+        if self.0.wants_disk {
+            self.0.has_disk.store(true, Ordering::Relaxed);
+            self.0.send(Command::Keep(disk));
+        }
+    }
+
+    pub fn has_disk(&self) -> bool {
+        self.0.has_disk.load(Ordering::Relaxed)
     }
 
     /// The device in use now, as a status line shows it.

@@ -100,6 +100,7 @@ impl Session {
             schema: job.schema.clone(),
             can_ask: is_chat && approval::can_ask(),
             drop_old_turns: false,
+            saved: job.chat.is_some(),
             ..config.agent_options()?
         };
         Ok(Self {

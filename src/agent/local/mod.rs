@@ -11,12 +11,12 @@ use anyhow::{Result, anyhow, ensure};
 use super::event::{Event, Finish, Outcome, Usage};
 use super::model::{BadRequest, Model, ModelInfo, Overflow, Request};
 use crate::chat::{Prompter, ToolChoice, one_line_schema};
-use crate::engine::Engine;
 use crate::engine::grammar::{Grammar, Grammars};
+use crate::engine::{Engine, common_length};
 use crate::model::Tokenizer;
 use crate::tools::Cancel;
 
-use pass::Passes;
+use pass::{Pass, Passes};
 use writer::Writer;
 
 pub struct Local {
@@ -59,6 +59,18 @@ impl Local {
         Ok(Some(grammar.after(so_far).ok_or_else(unfit)?))
     }
 
+    /// Says how much of a prompt belongs on disk. Of a chat that is not saved, nothing that was said.
+    fn keeper(&self, request: &Request, passes: &Passes) -> impl Fn(&Pass) -> usize + use<> {
+        let is_saved = request.saved;
+        let instructions = (self.engine.has_disk() && !is_saved).then(|| passes.instructions());
+        let instructions = instructions.and_then(Result::ok).into_iter().flatten();
+        let starts: Vec<Vec<u32>> = instructions.map(|pass| pass.tokens).collect();
+        move |pass| {
+            let shared = starts.iter().map(|start| common_length(start, &pass.tokens)).max();
+            if is_saved { pass.tokens.len() } else { shared.unwrap_or(0) }
+        }
+    }
+
     fn fit(&self, prompt: &[u32], request: &Request) -> Result<()> {
         let (needed, context) = (prompt.len(), self.engine.context());
         ensure!(needed + request.reserve < context, Overflow { needed, context });
@@ -97,18 +109,21 @@ impl Model for Local {
             emit(Event::notice(format!("{} cannot call tools, so it only chats.", self.name)));
         }
 
+        let keep = self.keeper(request, &passes);
         let mut total = Outcome { finish: Finish::Stop, usage: Usage::default() };
         if let Some(routing) =
             passes.routing()?.filter(|pass| self.fit(&pass.tokens, request).is_ok())
         {
-            let mut writer = Writer::new(self, request, passes.dialect, routing, cancel, emit);
+            let mut writer =
+                Writer::new(self, request, passes.dialect, routing.keeping(&keep), cancel, emit);
             let plan = writer.plan()?;
             total.usage += writer.finish();
             calling = calling.and_then(|pass| passes.follow(&plan, pass));
         }
         for mut pass in calling.into_iter().chain([answering]) {
             let offer = pass.offer.take();
-            let mut writer = Writer::new(self, request, passes.dialect, pass, cancel, emit);
+            let mut writer =
+                Writer::new(self, request, passes.dialect, pass.keeping(&keep), cancel, emit);
             writer.answered = !so_far.is_empty();
             total.finish = match &offer {
                 Some(offer) => writer.call(offer)?,
@@ -126,8 +141,10 @@ impl Model for Local {
         let passes = Passes::new(&self.prompter, request, false)?;
         let ahead = passes.ahead()?;
         ahead.iter().try_for_each(|pass| self.fit(&pass.tokens, request))?;
+        let keep = self.keeper(request, &passes);
         for pass in ahead {
-            Writer::new(self, request, passes.dialect, pass, cancel, &mut drop).read(None)?;
+            Writer::new(self, request, passes.dialect, pass.keeping(&keep), cancel, &mut drop)
+                .read(None)?;
         }
         if !request.tools.is_empty() && !cancel.is_cancelled() {
             self.grammars()?;

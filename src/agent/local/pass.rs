@@ -23,6 +23,8 @@ pub(super) struct Offer<'a> {
 pub(super) struct Pass<'a> {
     pub text: String,
     pub tokens: Vec<u32>,
+    /// How many of the tokens belong on disk.
+    pub keep: usize,
     /// Ready for what follows the prompt.
     pub splitter: Splitter,
     pub offer: Option<Offer<'a>>,
@@ -30,7 +32,11 @@ pub(super) struct Pass<'a> {
 
 impl Pass<'_> {
     fn new(prompt: &Prompt, splitter: Splitter) -> Result<Self> {
-        Ok(Self { text: prompt.text(), tokens: prompt.tokens()?, splitter, offer: None })
+        Ok(Self { text: prompt.text(), tokens: prompt.tokens()?, keep: 0, splitter, offer: None })
+    }
+
+    pub fn keeping(self, count: impl Fn(&Self) -> usize) -> Self {
+        Self { keep: count(&self), ..self }
     }
 }
 
@@ -127,6 +133,12 @@ impl<'a> Passes<'a> {
         ];
         let start = |ask| Pass::new(&self.prompter.render_ahead(ask)?, Splitter::new(self.dialect));
         asks.into_iter().flatten().map(start).collect()
+    }
+
+    /// As [`Self::ahead`] for a chat with no turns: only instructions, the same in every chat.
+    pub fn instructions(&self) -> Result<Vec<Pass<'a>>> {
+        let system = self.history.iter().take_while(|message| message.role == Role::System);
+        Self { history: system.cloned().collect(), continued: None, ..*self }.ahead()
     }
 
     fn routed(&self) -> Result<Option<Vec<Message>>> {

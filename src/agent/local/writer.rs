@@ -31,6 +31,7 @@ pub(super) struct Writer<'a> {
     emit: &'a mut dyn FnMut(Event),
     /// The prompt and the reply so far.
     tokens: Vec<u32>,
+    keep: usize,
     characters: TextStream,
     splitter: Splitter,
     response: TextStream,
@@ -60,7 +61,7 @@ impl<'a> Writer<'a> {
         local: &'a Local,
         request: &'a Request,
         dialect: &'static Dialect,
-        Pass { tokens, splitter, .. }: Pass,
+        Pass { tokens, keep, splitter, .. }: Pass,
         cancel: &'a Cancel,
         emit: &'a mut dyn FnMut(Event),
     ) -> Self {
@@ -74,6 +75,7 @@ impl<'a> Writer<'a> {
             cancel,
             emit,
             tokens,
+            keep,
             characters: TextStream::default(),
             splitter,
             response: TextStream::new(&request.sampling.stop),
@@ -310,7 +312,8 @@ impl<'a> Writer<'a> {
         } else if self.tokens.len() >= self.local.engine.context() {
             return Ok(Some(Finish::Length));
         }
-        let mut generation = self.local.engine.submit(request)?;
+        let mut generation =
+            self.local.engine.submit(engine::Request { keep: self.keep, ..request })?;
         let ended = loop {
             if self.cancel.is_cancelled() {
                 break Some(Finish::Cancelled);

@@ -26,6 +26,7 @@ pub fn options(changes: &[&str]) -> Options {
         directory: ".".into(),
         can_ask: true,
         drop_old_turns: true,
+        saved: false,
     }
 }
 

@@ -110,3 +110,23 @@ fn only_a_chat_that_is_named_or_continued_is_saved() {
     assert_eq!(mock.last_contents(), ["first", "[first]", "again"]);
     mock.run(&["--resume", "nothing", "q"], "").assert_fails(1, "nothing");
 }
+
+#[test]
+fn the_disk_keeps_the_instructions_and_of_chats_only_those_that_are_saved() {
+    let home = Home::new();
+    let question = "a long question ".repeat(20);
+    let turn = |args: &[&str]| {
+        let common = ["--max-tokens", "6", "--output", "json", &question];
+        run(tiny(&home), &[args, &common].concat(), "").lines().remove(0)
+    };
+    let count = |turn: &serde_json::Value, name| turn["usage"][name].as_u64().unwrap();
+    let (cold, warm) = (turn(&[]), turn(&[]));
+    assert_eq!((&cold["reasoning"], &cold["response"]), (&warm["reasoning"], &warm["response"]));
+    let (prompt, instructions) = (count(&cold, "prompt_tokens"), count(&warm, "cached_tokens"));
+    assert!(count(&cold, "cached_tokens") == 0 && (500..prompt - 200).contains(&instructions));
+
+    turn(&["--chat", "kept"]);
+    assert!(count(&turn(&["-c"]), "cached_tokens") > prompt - 64);
+    assert_eq!(run(home.command(), &["chats", "rm", "kept"], "").status, 0);
+    assert_eq!(count(&turn(&[]), "cached_tokens"), 0);
+}
