@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::{Engine, Finish, Output, Stats};
+use super::{Engine, Output, Stats};
 
 /// How many outputs may lie unread before the request is paused.
 const BACKLOG: usize = 256;
@@ -19,13 +19,12 @@ const BACKLOG: usize = 256;
 type Message = (Result<Output>, Stats);
 
 struct Link {
-    sender: mpsc::Sender<Message>,
     unread: AtomicUsize,
     cancelled: AtomicBool,
     engine: Thread,
 }
 
-/// The outputs of one request. Dropping it cancels the request.
+/// The outputs of one request. Dropping it cancels the request, after the batch in hand.
 pub struct Generation {
     receiver: mpsc::Receiver<Message>,
     link: Arc<Link>,
@@ -34,32 +33,22 @@ pub struct Generation {
     _keeps_running: Engine,
 }
 
-/// Cancels a request from any thread.
-#[derive(Clone)]
-pub struct Canceller(Arc<Link>);
-
 /// The engine's end of the stream.
-pub(super) struct Outlet(Arc<Link>);
+pub(super) struct Outlet {
+    sender: mpsc::Sender<Message>,
+    link: Arc<Link>,
+}
 
 pub(super) fn channel(engine: Engine, prompt_tokens: usize) -> (Outlet, Generation) {
     let (sender, receiver) = mpsc::channel();
     let link = Arc::new(Link {
-        sender,
         unread: AtomicUsize::new(0),
         cancelled: AtomicBool::new(false),
         engine: engine.0.thread().clone(),
     });
     let stats = Stats { prompt_tokens, ..Stats::default() };
-    let outlet = Outlet(Arc::clone(&link));
+    let outlet = Outlet { sender, link: Arc::clone(&link) };
     (outlet, Generation { receiver, link, stats, ended: false, _keeps_running: engine })
-}
-
-impl Link {
-    fn send(&self, output: Result<Output>, stats: Stats) {
-        self.unread.fetch_add(1, Ordering::AcqRel);
-        // This fails only once the generation is dropped, which has cancelled the request.
-        let _ = self.sender.send((output, stats));
-    }
 }
 
 impl Generation {
@@ -68,22 +57,16 @@ impl Generation {
         self.stats
     }
 
-    pub fn canceller(&self) -> Canceller {
-        Canceller(Arc::clone(&self.link))
-    }
-
     /// As `next`, but also gives `None` if nothing comes in time.
     pub fn next_within(&mut self, patience: Duration) -> Option<Result<Output>> {
         if self.ended {
             return None;
         }
-        let (mut output, stats) = self.receiver.recv_timeout(patience).ok()?;
+        let (output, stats) = self.receiver.recv_timeout(patience).ok()?;
         if self.link.unread.fetch_sub(1, Ordering::AcqRel) == BACKLOG {
             self.link.engine.unpark();
         }
-        if self.link.cancelled.load(Ordering::Acquire) {
-            output = Ok(Output::Done { finish: Finish::Cancelled, stats: self.stats });
-        } else if output.is_ok() {
+        if output.is_ok() {
             self.stats = stats;
         }
         self.ended = matches!(output, Err(_) | Ok(Output::Done { .. }));
@@ -101,32 +84,24 @@ impl Iterator for Generation {
 
 impl Drop for Generation {
     fn drop(&mut self) {
-        self.canceller().cancel();
-    }
-}
-
-impl Canceller {
-    /// The generation's next output is [`Finish::Cancelled`], at once; the engine stops work on it
-    /// after the batch in hand.
-    pub fn cancel(&self) {
-        self.0.cancelled.store(true, Ordering::Release);
-        let stats = Stats::default();
-        self.0.send(Ok(Output::Done { finish: Finish::Cancelled, stats }), stats);
-        self.0.engine.unpark();
+        self.link.cancelled.store(true, Ordering::Release);
+        self.link.engine.unpark();
     }
 }
 
 impl Outlet {
     pub fn send(&self, output: Result<Output>, stats: Stats) {
-        self.0.send(output, stats);
+        self.link.unread.fetch_add(1, Ordering::AcqRel);
+        // This fails only once the generation is dropped, which has cancelled the request.
+        let _ = self.sender.send((output, stats));
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.0.cancelled.load(Ordering::Acquire)
+        self.link.cancelled.load(Ordering::Acquire)
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.unread.load(Ordering::Acquire) >= BACKLOG
+        self.link.unread.load(Ordering::Acquire) >= BACKLOG
     }
 }
 

@@ -27,7 +27,7 @@ use crate::model::plan::{Plan, Shape};
 
 pub use cache::common_length;
 pub use disk::{Disk, forget_saved_prefixes};
-pub use generation::{Canceller, Generation};
+pub use generation::Generation;
 pub use request::{Constraint, Finish, Output, Request, Stats, TooLong};
 pub use sampling::{Sampling, log_sum_exp};
 pub use text::TextStream;

@@ -76,6 +76,7 @@ pub enum Finish {
     Stop,
     /// The reply reached its most tokens, or filled the context.
     Length,
+    /// The caller dropped its [`Generation`](super::Generation), and so says this itself.
     Cancelled,
 }
 
