@@ -126,9 +126,13 @@ impl<P: Pattern> Coded<P> {
                 offsets[group] = simd.mul_add(scales[group], zero, offset);
             }
         }
-        let (mut codes, mut surplus) = (block.codes(simd, coding), simd.splat_word(0));
+        let (mut codes, mut surplus) = (block.codes(simd, coding, P::DOT.bits), simd.splat_word(0));
         if const { pairing::is_used::<S>(&P::CODING) } {
-            surplus = pairing::shift_codes(simd, coding, &mut codes);
+            surplus = pairing::shift_codes(
+                simd,
+                const { pairing::largest_input(&P::CODING) },
+                &mut codes,
+            );
         }
         Unpacked { codes, surplus, scales, offsets }
     }

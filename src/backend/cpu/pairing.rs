@@ -12,7 +12,8 @@
 //! `x + w + L` and the signed one `y + v - m`. `x` comes from an even slice and `y` from the next.
 
 use super::simd::{DotSize, Simd};
-use crate::quant::{BLOCK_COLUMNS, Coding, Levels, SLICES, slice_column};
+use super::unpack::code_bits;
+use crate::quant::{BLOCK_COLUMNS, Coding, SLICES, slice_column};
 
 /// The slices that are paired. Multiplying the other two as they are balances the two kinds of unit.
 pub const PAIRED_SLICES: usize = 6;
@@ -22,9 +23,7 @@ pub const DOT: DotSize = DotSize { bits: 8, slices: SLICES };
 /// Whether the codes are short enough to pair, and all slices share their scale.
 #[inline(always)]
 const fn suits(coding: &Coding) -> bool {
-    matches!(coding.levels, Levels::Linear { .. })
-        && coding.bits <= 5
-        && coding.group == BLOCK_COLUMNS
+    code_bits(coding) <= 5 && coding.group == BLOCK_COLUMNS
 }
 
 #[inline(always)]
@@ -35,13 +34,12 @@ pub const fn is_used<S: Simd>(coding: &Coding) -> bool {
 /// The largest input level. It is the same on every processor, so that they all round alike.
 #[inline(always)]
 pub const fn largest_input(coding: &Coding) -> u8 {
-    if suits(coding) { 128 - (1 << (coding.bits - 1)) } else { 127 }
+    if suits(coding) { 128 - (1 << (code_bits(coding) - 1)) } else { 127 }
 }
 
 /// Adds `L` to `w` and takes `m` from `v`, and gives their products, which are to be subtracted.
 #[inline(always)]
-pub fn shift_codes<S: Simd>(simd: S, coding: &Coding, codes: &mut [S::Words; SLICES]) -> S::Words {
-    let largest = largest_input(coding);
+pub fn shift_codes<S: Simd>(simd: S, largest: u8, codes: &mut [S::Words; SLICES]) -> S::Words {
     let bytes = |byte: u8| u32::from_ne_bytes([byte; 4]);
     let mut surplus = simd.begin_dot(simd.splat_word(0));
     for [v, w] in codes[..PAIRED_SLICES].as_chunks_mut().0 {

@@ -10,7 +10,7 @@ use super::input::Inputs;
 use super::multiply::{Coded, Float, Multiply, Pattern, Sums};
 use super::routes::Group;
 use super::simd::{Simd, prefetch};
-use super::unpack::Block;
+use super::unpack::{Block, code_bits};
 use crate::quant::{Coding, Format, Levels, Scales, TILE_ROWS};
 
 /// The most rows in one pass. Their sums take half of a small first-level cache.
@@ -34,10 +34,12 @@ pub type Routine<S> = fn(S, &Product, &mut [Sums]);
 /// address a constant. Another pattern needs only a line here.
 pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
     const LINEAR: Levels = Levels::Linear { zero: 0 };
-    const TABLE: Levels = Levels::Table([0; 16]);
+    const TABLE5: Levels = Levels::Table([15; 16]);
+    const TABLE8: Levels = Levels::Table([127; 16]);
     let Format::Coded(coding) = format else { return Some(walk::<S, Float>) };
     let fits = |pattern: Coding| {
         discriminant(&coding.levels) == discriminant(&pattern.levels)
+            && code_bits(&coding) == code_bits(&pattern)
             && Coding { levels: pattern.levels, ..coding } == pattern
     };
     macro_rules! patterns {
@@ -57,15 +59,16 @@ pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
             }
         })*};
     }
+    // Bits, levels, columns in a group, scales, and whether there are offsets.
     patterns! {
         2 LINEAR 16 TwoLevel true;
         3 LINEAR 16 TwoLevel false;
         4 LINEAR 32 Half     false;
         4 LINEAR 32 Half     true;
         4 LINEAR 32 TwoLevel true;
-        4 TABLE  32 Half     false;
-        4 TABLE  32 Exponent false;
-        4 TABLE  32 TwoLevel false;
+        4 TABLE8 32 Half     false;
+        4 TABLE5 32 Exponent false;
+        4 TABLE8 32 TwoLevel false;
         5 LINEAR 32 Half     false;
         5 LINEAR 32 Half     true;
         5 LINEAR 32 TwoLevel true;

@@ -3,23 +3,28 @@
 use super::simd::Simd;
 use crate::quant::{Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES};
 
-/// The bits in an unpacked code.
+/// The bits in an unpacked code. A table's levels are raised by half of their range, so that they
+/// are unsigned.
 #[inline(always)]
 pub const fn code_bits(coding: &Coding) -> usize {
-    match coding.levels {
-        Levels::Linear { .. } => coding.bits,
-        Levels::Table(_) => 8,
+    let Levels::Table(table) = coding.levels else { return coding.bits };
+    let (mut raised, mut index) = (0, 0);
+    while index < table.len() {
+        raised |= table[index].cast_unsigned().wrapping_add(16);
+        index += 1;
     }
+    if raised < 32 { 5 } else { 8 }
 }
 
 /// What [`Simd::dot`] multiplies by for a weight of zero.
 #[inline(always)]
 pub fn zero_code<S: Simd>(coding: &Coding) -> i32 {
+    let bits = code_bits(coding);
     let zero = match coding.levels {
         Levels::Linear { zero } => zero.into(),
-        Levels::Table(_) => 128,
+        Levels::Table(_) => 1 << (bits - 1),
     };
-    if code_bits(coding) == 8 { zero - S::BYTE_BIAS } else { zero }
+    if bits == 8 { zero - S::BYTE_BIAS } else { zero }
 }
 
 /// One vector's rows of a block.
@@ -33,9 +38,9 @@ pub struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// The unsigned codes of each slice.
+    /// The unsigned codes of each slice, which have [`code_bits`] `bits`.
     #[inline(always)]
-    pub fn codes<S: Simd>(self, simd: S, coding: &Coding) -> [S::Words; SLICES] {
+    pub fn codes<S: Simd>(self, simd: S, coding: &Coding, bits: usize) -> [S::Words; SLICES] {
         let low = Plane { bits: 1 << coding.bits.ilog2(), first: 0 };
         let high = Plane { bits: coding.bits - low.bits, first: low.bits };
         let mut codes = [simd.splat_word(0); SLICES];
@@ -45,8 +50,9 @@ impl Block<'_> {
                 *codes = simd.or(*codes, self.plane(simd, high, slice));
             }
             if let Levels::Table(table) = coding.levels {
-                let unsigned = bytemuck::cast::<_, u128>(table) ^ u128::from_ne_bytes([128; 16]);
-                *codes = simd.look_up(&unsigned.to_ne_bytes(), *codes);
+                let unsigned =
+                    table.map(|level| level.cast_unsigned().wrapping_add(1 << (bits - 1)));
+                *codes = simd.look_up(&unsigned, *codes);
             }
         }
         codes

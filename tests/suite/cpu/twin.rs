@@ -127,6 +127,7 @@ fn multiply(project: &Project, expert: usize, mut input: Vec<f32>) -> Vec<f32> {
         let largest = match (coding.levels, coding.group, coding.bits) {
             (Levels::Linear { .. }, 32, 4) => 120.0,
             (Levels::Linear { .. }, 32, 5) => 112.0,
+            (Levels::Table(table), 32, _) if table.iter().all(|level| level.abs() < 16) => 112.0,
             _ => 127.0,
         };
         for block in input.chunks_mut(BLOCK_COLUMNS) {
