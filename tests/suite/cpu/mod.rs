@@ -119,6 +119,15 @@ fn every_feature_matches_the_twin() {
 }
 
 #[test]
+fn experts_that_take_several_tiles_at_a_time_match_the_twin() {
+    let shape =
+        Shape { layers: 1, width: 576, head_dim: 128, experts: 3, active_experts: 2, ..NARROW };
+    let plan =
+        random_plan_of(shape, encoding("F32"), Features { biases: true, ..Features::default() });
+    assert_matches_twin(&plan, &tokens(5), 1.0, 1e-3, "a wide model");
+}
+
+#[test]
 fn attention_over_several_segments_matches_the_twin() {
     let features = Features { sinks: true, window: true, ..Features::default() };
     let plan = random_plan_of(NARROW, encoding("F16"), features);
