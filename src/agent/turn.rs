@@ -1,6 +1,6 @@
 //! The loop of replies and tool calls that makes up one turn.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::event::{Event, Finish, Outcome, Usage};
 use super::fit;
@@ -37,12 +37,9 @@ impl Turn<'_> {
             usage += outcome.usage;
             let may_call =
                 outcome.finish == Finish::Stop && request.chat.tool_choice != ToolChoice::None;
-            let asked = std::mem::take(&mut reply.tool_calls);
-            for call in asked.iter().filter(|_| may_call) {
-                let same =
-                    |other: &ToolCall| other.name == call.name && other.arguments == call.arguments;
-                if !answered.iter().chain(&reply.tool_calls).any(same) {
-                    reply.tool_calls.push(call.clone());
+            for call in std::mem::take(&mut reply.tool_calls) {
+                if may_call && !is_among(&call, &reply.tool_calls) {
+                    reply.tool_calls.push(call);
                 }
             }
 
@@ -61,20 +58,29 @@ impl Turn<'_> {
                 return Ok(Outcome { usage, ..outcome });
             }
 
+            let mut progressed = false;
             for call in calls {
+                progressed |= !is_among(&call, &answered);
                 let result = self.call(&call, &mut answered);
+                (self.emit)(Event::ToolResult {
+                    id: call.id,
+                    name: call.name,
+                    content: result.content.clone(),
+                    failed: result.failed,
+                });
                 self.record(&mut request, result);
             }
             if self.cancel.is_cancelled() {
                 break;
             }
-            request.chat.tool_choice = ToolChoice::Auto;
-            if round >= self.options.tools.max_rounds {
+            let spent = round >= self.options.tools.max_rounds;
+            if spent {
                 (self.emit)(Event::notice(format!(
                     "The limit of {round} rounds of calls is reached."
                 )));
-                request.chat.tool_choice = ToolChoice::None;
             }
+            request.chat.tool_choice =
+                if spent || !progressed { ToolChoice::None } else { ToolChoice::Auto };
         }
         Ok(Outcome { finish: Finish::Cancelled, usage })
     }
@@ -122,6 +128,9 @@ impl Turn<'_> {
 
     /// Every call gets a result, so that the conversation stays whole.
     fn call(&mut self, call: &ToolCall, answered: &mut Vec<ToolCall>) -> Message {
+        if is_among(call, answered) {
+            return Message::tool(call, "The result is the same as before.");
+        }
         let action = self.approve(call);
         if action.as_ref().is_ok_and(|action| action.has_effects) {
             answered.clear();
@@ -130,14 +139,7 @@ impl Turn<'_> {
         // At about four bytes a token, no result takes over a quarter of the context.
         let room =
             Some(self.model.info().context).filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
-        let result = self.toolbox.run(call, action, room, self.cancel);
-        (self.emit)(Event::ToolResult {
-            id: call.id.clone(),
-            name: call.name.clone(),
-            content: result.content.clone(),
-            failed: result.failed,
-        });
-        result
+        self.toolbox.run(call, action, room, self.cancel)
     }
 
     fn approve(&mut self, call: &ToolCall) -> Result<Action> {
@@ -153,8 +155,12 @@ impl Turn<'_> {
         match (self.decide)() {
             Decision::Once => {}
             Decision::Always => self.toolbox.grant(approval),
-            Decision::No => return Err(anyhow!("the user refused this, so it was not done")),
+            Decision::No => bail!("the user refused this, so it was not done"),
         }
         Ok(action)
     }
+}
+
+fn is_among(call: &ToolCall, others: &[ToolCall]) -> bool {
+    others.iter().any(|other| other.name == call.name && other.arguments == call.arguments)
 }

@@ -4,6 +4,7 @@ mod calls;
 mod dialect;
 mod form;
 mod guard;
+mod history;
 mod message;
 mod prompt;
 mod python;

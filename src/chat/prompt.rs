@@ -11,6 +11,7 @@ use super::calls;
 use super::dialect::{CallShape, Dialect};
 use super::form::{Form, PROBE, joined, thinking, with};
 use super::guard::Guard;
+use super::history;
 use super::message::{Message, Role, ToolCall, ToolSpec, short_id};
 use crate::model::Tokenizer;
 
@@ -85,7 +86,7 @@ impl Prompter {
         let (custom, history) = ask.messages.split_at(leading);
         let custom = custom.iter().fold(String::new(), |all, one| joined(&all, one.content.trim()));
 
-        let mut history = self.adapt(history, form, ask.dialect);
+        let mut history = self.adapt(history, form, ask);
         if let Some(system) = form.system(&self.guard.hide(&custom), &features, ask.date) {
             match history.first_mut().filter(|_| !form.takes_system) {
                 Some(first) => first.content = joined(&system, &first.content),
@@ -133,14 +134,18 @@ impl Prompter {
     }
 
     /// Guards the history, and recasts what the template has no place for.
-    fn adapt(&self, history: &[Message], form: &Form, dialect: &Dialect) -> Vec<Message> {
+    fn adapt(&self, history: &[Message], form: &Form, ask: Ask) -> Vec<Message> {
         let hide = |text: &str| self.guard.hide(text);
-        let calls = dialect.calls.filter(|_| form.takes_tools);
-        let singly = calls.is_some_and(|calls| {
-            matches!(calls.shape, CallShape::Bare | CallShape::Addressed { .. })
-        });
+        // Away from its tool prompt, a model that decides apart overlooks messages from tools.
+        let overlooks = ask.dialect.decides_apart && ask.tools.is_empty();
+        let calls = ask.dialect.calls.filter(|_| form.takes_tools && !overlooks);
+        let history = match calls.map(|calls| calls.shape) {
+            None => history::results_from_the_user(history),
+            Some(CallShape::Bare | CallShape::Addressed { .. }) => history::one_call_each(history),
+            Some(_) => history.to_vec(),
+        };
         let mut adapted: Vec<Message> = Vec::new();
-        for mut message in if singly { one_call_each(history) } else { history.to_vec() } {
+        for mut message in history {
             if !form.takes_documents {
                 message.content = message.quoting_documents();
             }
@@ -148,9 +153,6 @@ impl Prompter {
                 (hide(&message.content), hide(&message.reasoning));
             let made = std::mem::take(&mut message.tool_calls);
             match calls {
-                None if message.role == Role::Tool => {
-                    message = Message::user(format!("A tool returned:\n{}", message.content));
-                }
                 Some(_) if form.writes_calls => {
                     let guarded = |call: ToolCall| ToolCall {
                         name: hide(&call.name),
@@ -176,27 +178,6 @@ impl Prompter {
         }
         adapted
     }
-}
-
-/// Gives each call a message of its own, followed by its result.
-fn one_call_each(history: &[Message]) -> Vec<Message> {
-    let mut split = Vec::new();
-    let mut waiting: &[ToolCall] = &[];
-    for message in history {
-        let position = |id| waiting.iter().position(|call| &call.id == id);
-        if let Some(later @ 1..) = message.tool_call_id.as_ref().and_then(position) {
-            split.push(Message {
-                tool_calls: vec![waiting[later].clone()],
-                ..Message::assistant("")
-            });
-        }
-        if message.role == Role::Assistant {
-            waiting = &message.tool_calls;
-        }
-        let tool_calls = message.tool_calls.iter().take(1).cloned().collect();
-        split.push(Message { tool_calls, ..message.clone() });
-    }
-    split
 }
 
 /// A message in the shape that transformers gives to templates.

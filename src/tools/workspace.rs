@@ -76,7 +76,7 @@ pub fn expand_home(path: &str) -> PathBuf {
 
 /// Whether a path looks like a place for keys or passwords.
 pub(super) fn is_secret(path: &Path) -> bool {
-    const FOLDERS: &str = ".ssh .gnupg .aws .azure .kube .docker .secrets .password-store";
+    const FOLDERS: &str = ".git .ssh .gnupg .aws .azure .kube .docker .secrets .password-store";
     const NAMES: &str = ".envrc .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .git-credentials \
         .my.cnf .vault-token .bash_history .zsh_history credentials secret secrets token";
     const STARTS: &str = ".env. .env- .env_ id_rsa id_dsa id_ecdsa id_ed25519";
@@ -89,7 +89,6 @@ pub(super) fn is_secret(path: &Path) -> bool {
     let data_file = name.rsplit_once('.').filter(|(_, end)| words(DATA).any(|data| data == *end));
     let stem = data_file.map_or(&*name, |(stem, _)| stem);
     path.iter().any(|part| words(FOLDERS).any(|folder| part == folder))
-        || path.ends_with(".git/config")
         || words(NAMES).any(|secret| stem == secret)
         || words(STARTS).any(|start| name.starts_with(start))
         || words(ENDS).any(|end| name.ends_with(end))

@@ -46,6 +46,7 @@ pub(super) struct Passes<'a> {
     pub dialect: &'static Dialect,
     history: Vec<Message>,
     pub continued: Option<Message>,
+    think: bool,
 }
 
 impl<'a> Passes<'a> {
@@ -58,7 +59,12 @@ impl<'a> Passes<'a> {
         if let Some((schema, question)) = request.schema.as_ref().zip(question) {
             question.content += &format!("\n\nAnswer with JSON that matches this schema: {schema}");
         }
-        Ok(Self { prompter, request, dialect, history, continued })
+        // Granite heeds these controls only when it does not reason.
+        let controlled = (request.chat.citations || request.chat.hallucinations)
+            && !dialect.citations.is_empty()
+            && history.iter().any(|message| !message.documents.is_empty());
+        let think = request.chat.think && !controlled;
+        Ok(Self { prompter, request, dialect, history, continued, think })
     }
 
     pub fn takes_tools(&self) -> bool {
@@ -92,7 +98,7 @@ impl<'a> Passes<'a> {
     pub fn calling(&self) -> Result<Option<Pass<'a>>> {
         let Some(offer) = self.offer()? else { return Ok(None) };
         let mut prompt = self.prompter.render(self.ask(&self.request.tools))?;
-        let think = self.request.chat.think && !self.dialect.decides_apart;
+        let think = self.think && !self.dialect.decides_apart;
         let opening = self.open(&mut prompt, think);
         let splitter = Splitter::new(self.dialect).after(&opening);
         Ok(Some(Pass { offer: Some(offer), ..Pass::new(&prompt, splitter)? }))
@@ -104,7 +110,7 @@ impl<'a> Passes<'a> {
         let so_far = self.continued.clone().unwrap_or_default();
         let think = match self.continued {
             Some(_) => !so_far.reasoning.is_empty() && self.dialect.reasoning.is_some(),
-            None => self.request.chat.think,
+            None => self.think,
         };
         let mut opening = self.open(&mut prompt, think);
         let in_reasoning = think && self.reasons(&prompt);
@@ -177,7 +183,7 @@ impl<'a> Passes<'a> {
             tools,
             dialect: self.dialect,
             date: self.request.date,
-            think: chat.think,
+            think: self.think,
             citations: chat.citations,
             hallucinations: chat.hallucinations,
         }

@@ -11,7 +11,7 @@ use super::pass::{Offer, Pass};
 use super::{Local, router};
 use crate::agent::event::{Event, Finish, Usage};
 use crate::agent::model::Request;
-use crate::chat::{CallShape, Dialect, Piece, Splitter, Zone, call_grammar, name_grammar};
+use crate::chat::{CallShape, Dialect, Piece, Role, Splitter, Zone, call_grammar, name_grammar};
 use crate::engine::grammar::Grammar;
 use crate::engine::{self, Output, Sampling, TextStream};
 use crate::tools::Cancel;
@@ -22,6 +22,10 @@ const CALL_ODDS: f32 = 0.5;
 const PATIENCE: Duration = Duration::from_millis(20);
 /// For a model that would otherwise end its reply before any response.
 const NOT_BLANK: &str = r"start: /\s?[^\s<]{1,8}/";
+/// Without these words, a model finishes its broken sentence in the response.
+const OUT_OF_BUDGET: &str = "...\n\nI can answer now.";
+/// Without these words, Granite reasons its way to a result of its own and ignores the tool's.
+const FROM_RESULTS: &str = "The tool returned";
 
 pub(super) struct Writer<'a> {
     local: &'a Local,
@@ -139,6 +143,11 @@ impl<'a> Writer<'a> {
 
     /// The pass without tools. It ends with some response, unless a limit comes first.
     pub fn answer(&mut self, mut schema: Option<Grammar>) -> Result<Finish> {
+        let after_results =
+            self.request.messages.last().is_some_and(|last| last.role == Role::Tool);
+        if after_results && self.dialect.decides_apart && self.splitter.zone() == Zone::Reasoning {
+            self.insert(FROM_RESULTS)?;
+        }
         let mut nudged = false;
         loop {
             if self.splitter.zone() == Zone::Reasoning {
@@ -151,7 +160,9 @@ impl<'a> Writer<'a> {
                 self.mode = Mode::Verbatim;
                 return Ok(self.write(Some(grammar), |_| false)?.unwrap_or(Finish::Stop));
             }
-            match self.write(None, |writer| writer.splitter.zone() == Zone::Reasoning)? {
+            let pause =
+                |writer: &Self| writer.splitter.zone() == Zone::Reasoning || writer.has_closed();
+            match self.write(None, pause)? {
                 Some(Finish::Stop) if !self.answered && !std::mem::replace(&mut nudged, true) => {
                     if self.splitter.zone() == Zone::Between && self.dialect.sections.is_some() {
                         self.insert(self.dialect.start_of_response(true))?;
@@ -162,6 +173,7 @@ impl<'a> Writer<'a> {
                     }
                 }
                 Some(finish) => return Ok(finish),
+                None if self.has_closed() => return Ok(Finish::Stop),
                 None => {}
             }
         }
@@ -195,6 +207,11 @@ impl<'a> Writer<'a> {
         Usage { context_used: self.tokens.len(), ..self.usage }
     }
 
+    /// Whether the response has had its closing tag. What a model writes after that is noise.
+    fn has_closed(&self) -> bool {
+        self.answered && self.splitter.zone() == Zone::Between && self.dialect.sections.is_none()
+    }
+
     /// Takes the reply to the end of any reasoning that it is in, closing it if the budget runs out
     /// or the model stops there. Gives how the reply ended, if it did.
     fn reason(&mut self) -> Result<Option<Finish>> {
@@ -206,7 +223,8 @@ impl<'a> Writer<'a> {
             }
         }
         if reasoning(self) {
-            self.insert(&self.dialect.end_of_reasoning())?;
+            let words = if self.budget == 0 { OUT_OF_BUDGET } else { "" };
+            self.insert(&format!("{words}{}", self.dialect.end_of_reasoning()))?;
         }
         Ok(None)
     }

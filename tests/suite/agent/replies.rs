@@ -7,7 +7,10 @@ use serde_json::json;
 use super::puppet::{Puppet, START, tokenizer};
 use super::session::{Session, Told, options};
 
-const THINKS: (&str, &str) = (START, "<think>easy</think><response>Lima.</response>");
+/// Where the first reply of a turn starts.
+const FIRST: &str = "Go<|end_of_text|>\n<|start_of_role|>assistant<|end_of_role|>";
+const THINKS: (&str, &str) = (START, "<think>easy</think><response>Lima.</response> And so on");
+const CONCLUDES: (&str, &str) = ("The tool returned", " it.</think><response>Lima.");
 const NO_TOOLS: &str = "tools.enabled=false";
 const CALL: &str = r#"{"name": "calculate", "arguments": {"expression": "6*7"}}"#;
 
@@ -33,31 +36,33 @@ fn without_a_call_granite_thinks_and_answers_under_its_other_prompt() {
 #[test]
 fn granite_is_held_to_its_plan_until_a_step_fails() {
     for (path, expected) in [(".", &["[no output]", "42"][..]), ("gone", &["Error"])] {
-        let cues = [(r#""path": ""#, path), (r#""expression": ""#, "6*7"), THINKS];
+        let cues = [(r#""path": ""#, path), (r#""expression": ""#, "6*7"), CONCLUDES];
         let (told, reply) =
             ask(&Puppet::planning("list_dir, ponder, calculate", &cues), options(&[]));
         let results: Vec<_> =
             told.results().into_iter().flat_map(|text| text.split(':').next()).collect();
-        assert_eq!((&results[..], parts(&reply)), (expected, ("easy", "Lima.")));
+        assert_eq!((&results[..], parts(&reply)), (expected, ("The tool returned it.", "Lima.")));
     }
 }
 
 #[test]
 fn a_custom_system_prompt_leaves_calls_and_thinking_working() {
     let call = format!("<|tool_call|>[{CALL}]");
-    let puppet = Puppet::planning("calculate", &[(START, &call), THINKS]);
+    let puppet = Puppet::planning("calculate", &[(FIRST, &call), CONCLUDES]);
     let (told, reply) = ask(&puppet, options(&["chat.system=Be brief."]));
-    assert_eq!((told.results(), parts(&reply)), (vec!["42"], ("easy", "Lima.")));
+    assert_eq!((told.results(), parts(&reply)), (vec!["42"], ("The tool returned it.", "Lima.")));
     let transcript = puppet.transcript();
     assert!(transcript.contains("Be brief.") && transcript.contains("Write your thoughts"));
-    assert!(transcript.contains(&format!("{START}{call}<|end_of_text|>")));
+    assert!(
+        transcript.contains("calculate with {\"expression\": \"6*7\"}. It returned:\n42\n\nAnswer")
+    );
 }
 
 #[test]
 fn the_grammar_keeps_a_call_valid() {
     let wish = r#"<|tool_call|>[{"name": "calculate", "args": "#;
     let puppet =
-        Puppet::planning("calculate", &[(START, wish), (r#""expression": ""#, "6*7"), THINKS]);
+        Puppet::planning("calculate", &[(FIRST, wish), (r#""expression": ""#, "6*7"), THINKS]);
     assert_eq!(ask(&puppet, options(&[])).0.results(), ["42"]);
 }
 
@@ -79,7 +84,7 @@ fn tool_choice_forces_a_call_or_forbids_one() {
 fn a_call_cut_off_by_the_token_limit_is_not_run() {
     let call = format!("<|tool_call|>[{CALL}]");
     let (told, _) = ask(
-        &Puppet::planning("calculate", &[(START, &call)]),
+        &Puppet::planning("calculate", &[(FIRST, &call)]),
         options(&["sampling.max_tokens=45"]),
     );
     assert_eq!((told.finish(), told.results().len()), (Finish::Length, 0));
@@ -90,7 +95,10 @@ fn the_thinking_budget_closes_the_reasoning_and_leaves_room_to_answer() {
     let cues = [(START, "<think>abcdefgxyz"), ("</think><response>", "Yes")];
     for limit in ["chat.think_budget=5", "sampling.max_tokens=10"] {
         let (told, reply) = ask(&Puppet::granite(&cues), options(&[NO_TOOLS, limit]));
-        assert_eq!((told.finish(), parts(&reply)), (Finish::Stop, ("abcde", "Yes")));
+        assert_eq!(
+            (told.finish(), parts(&reply)),
+            (Finish::Stop, ("abcde...\n\nI can answer now.", "Yes"))
+        );
     }
 }
 
@@ -154,11 +162,11 @@ fn a_full_context_is_an_error_for_a_script_and_a_notice_for_a_user() {
     let changes = ["chat.system=Be brief.", "chat.think=false", r#"tools.offer=["calculate"]"#];
     for drop_old_turns in [false, true] {
         let call = format!("<|tool_call|>[{CALL}]");
-        let puppet = Puppet::new(tokenizer(), 2048, "calculate", &[(START, &call), (START, "Hm.")]);
+        let puppet = Puppet::new(tokenizer(), 2048, "calculate", &[(FIRST, &call), (START, "Hm.")]);
         let mut session =
             Session::new(puppet.model.clone(), Options { drop_old_turns, ..options(&changes) });
         session.chat.messages = history.to_vec();
-        let told = session.say("Who?");
+        let told = session.say("Go");
         if drop_old_turns {
             assert_eq!(
                 told.notices(),

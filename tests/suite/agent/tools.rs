@@ -31,8 +31,15 @@ fn outside_paths_and_secrets_need_approval() {
     bench.folder.write("../outside.txt", "hidden");
     bench.folder.write(".env", "hidden");
     let absolute = bench.folder.path("../outside.txt").display().to_string();
-    let mut paths =
-        vec!["../outside.txt", &absolute, ".env", ".ENV.local", "a/id_rsa", "Secrets.yaml"];
+    let mut paths = vec![
+        "../outside.txt",
+        &absolute,
+        ".env",
+        ".ENV.local",
+        "a/id_rsa",
+        ".git/config",
+        "Secrets.yaml",
+    ];
     #[cfg(unix)]
     for (link, target) in [("up", ".."), ("plain.txt", ".env")] {
         std::os::unix::fs::symlink(target, bench.folder.path(link)).unwrap();

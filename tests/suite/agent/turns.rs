@@ -45,7 +45,7 @@ fn every_call_runs_and_failures_go_back_to_the_model() {
 fn a_repeated_call_ends_the_loop_with_an_answer() {
     let model = Scripted::new([vec![sum("1+1")], vec![sum("1+1")], vec![text("2")]]);
     let mut session = Session::new(model.clone(), options(&[]));
-    assert_eq!(session.say("go").results(), ["2"]);
+    assert_eq!(session.say("go").results(), ["2", "The result is the same as before."]);
     assert_eq!(model.requests()[2].chat.tool_choice, ToolChoice::None);
     assert_eq!(session.last().content, "2");
 }
