@@ -45,7 +45,11 @@ impl Settings {
         crate::agent::Source {
             model: self.model.clone(),
             compute: self.compute.clone(),
-            engine: self.engine.clone(),
+            engine: engine::Settings {
+                // The cache on disk would hold the text of chats that the user does not want kept.
+                disk_cache: if self.ui.save_chats { self.engine.disk_cache } else { 0 },
+                ..self.engine.clone()
+            },
             endpoint: self.endpoint.clone(),
         }
     }

@@ -125,7 +125,11 @@ impl Highlighter {
         if !is_done(&self.known) && self.job.is_none() {
             let (known, language, text) =
                 (self.known.clone(), language.to_owned(), source.to_owned());
-            self.job = Some(thread::spawn(move || known.extend(&language, text)));
+            self.job = Some(thread::spawn(move || {
+                // A new thread may be given the core of the frame that started it.
+                thread::yield_now();
+                known.extend(&language, text)
+            }));
             self.collect(source, wait);
         }
 

@@ -146,7 +146,7 @@ impl<'a> Reader<'a> {
                 *out += &format!("√{}", grouped(self.argument(), true));
             }
             "binom" | "dbinom" => *out += &format!("C({}, {})", self.argument(), self.argument()),
-            "boxed" | "fbox" => *out += &format!("[{}]", self.argument()),
+            "boxed" | "fbox" => *out += &self.argument(),
             "pmod" => spaced(out, &format!("(mod {})", self.argument())),
             "mathbb" => {
                 let letters = self.argument();

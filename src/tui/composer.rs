@@ -95,7 +95,7 @@ impl Composer {
         if input.ctrl && key.code == KeyCode::Char('u') {
             // As in a shell; `TextArea` would undo.
             self.area.delete_line_by_head();
-        } else if input.ctrl && matches!(key.code, KeyCode::Char('_' | '7')) {
+        } else if input.ctrl && matches!(key.code, KeyCode::Char('_' | '-' | '7')) {
             self.area.undo();
         } else {
             for _ in 0..steps {

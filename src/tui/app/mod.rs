@@ -105,6 +105,12 @@ pub(super) enum Model {
     Failed(String),
 }
 
+impl Model {
+    pub fn info(&self) -> Option<&ModelInfo> {
+        if let Self::Ready(info) = self { Some(info) } else { None }
+    }
+}
+
 /// What is open over the chat. The last one takes the keys.
 pub(super) enum Layer {
     Help { scroll: usize },

@@ -32,6 +32,8 @@ pub enum Phase {
 
 pub struct Run {
     pub phase: Phase,
+    /// The size of the longest prompt that was reported.
+    pub prompt: usize,
     /// The pieces streamed so far, which are about one token each.
     pub pieces: usize,
     /// The time spent between them, and when the last one came.
@@ -119,6 +121,7 @@ impl App {
         let (phase, streaming) = (Phase::Waiting, Duration::ZERO);
         self.run = Some(Run {
             phase,
+            prompt: 0,
             pieces: 0,
             streaming,
             last_piece: None,
@@ -270,7 +273,10 @@ impl App {
         run.unsaved_since.get_or_insert(self.now);
         let is_reasoning = matches!(event, Event::Reasoning { .. });
         match event {
-            Event::Prefill { done, total } => run.enter(Phase::Reading { done, total }),
+            Event::Prefill { done, total } => {
+                run.prompt = run.prompt.max(total);
+                run.enter(Phase::Reading { done, total });
+            }
             Event::Reasoning { text } | Event::Text { text } => {
                 let gap =
                     run.last_piece.replace(self.now).map_or(Duration::ZERO, |last| self.now - last);

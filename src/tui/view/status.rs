@@ -1,77 +1,96 @@
 //! The status line: the model and where it runs, its speed, and how full its context is.
 
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::{Canvas, padded, span};
 use crate::config::Action;
-use crate::render::{cells, row_cells};
+use crate::render::row_cells;
 use crate::tui::app::{App, Model};
 
-pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
-    let (theme, area) = (canvas.theme, padded(area));
-    let gap = || Span::styled(" · ", theme.muted);
-    let info = if let Model::Ready(info) = &app.model { Some(info) } else { None };
+/// How much the line says. It takes the fullest that fits.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Detail {
+    Least,
+    Meter,
+    Help,
+    Device,
+}
 
+pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
+    let area = padded(area);
+    let line = |detail| (identity(app, canvas, detail), figures(app, canvas, detail));
+    let fits =
+        |(left, right): &(Line, Line)| row_cells(left) + row_cells(right) + 2 <= area.width.into();
+    let fullest = [Detail::Device, Detail::Help, Detail::Meter].into_iter().map(line).find(fits);
+    let (left, right) = fullest.unwrap_or_else(|| line(Detail::Least));
+    canvas.ends(area, left, if app.remark.is_some() { Line::default() } else { right });
+}
+
+fn identity(app: &App, canvas: &Canvas, detail: Detail) -> Line<'static> {
+    let (theme, info) = (canvas.theme, app.model.info());
     // Nothing may push this out, so it comes first.
-    let mut left = Line::default();
+    let mut line = Line::default();
     if let Some(host) = info.and_then(|info| info.remote.as_ref()) {
-        left.extend([span(format!(" ↗ sent to {host} "), theme.warning.reversed()), " ".into()]);
+        line.extend([span(format!(" ↗ sent to {host} "), theme.warning.reversed()), " ".into()]);
     }
     if let Some((remark, _)) = &app.remark {
-        left.push_span(span(remark, theme.accent));
-        return canvas.ends(area, left, Line::default());
+        line.push_span(span(remark, theme.accent));
+        return line;
     }
     let name = info.map_or(&app.config.model.name, |info| &info.name);
-    left.push_span(span(
+    line.push_span(span(
         name.trim_end_matches('/').rsplit('/').next().unwrap_or(name),
         theme.accent,
     ));
-    match &app.model {
-        Model::Ready(info) if info.remote.is_none() => {
-            left.extend([gap(), span(&info.device, Default::default())])
-        }
-        Model::Failed(_) => left.extend([gap(), span("not loaded", theme.error)]),
-        _ => {}
+    let mut add = |text: &str, style| line.extend([span(" · ", theme.muted), span(text, style)]);
+    if let Model::Failed(_) = app.model {
+        add("not loaded", theme.error);
     }
+    if let Some(info) = info.filter(|info| info.remote.is_none()) {
+        let short = info.device.split_once(" (").filter(|_| detail < Detail::Device);
+        add(short.map_or(&info.device, |(name, _)| name), Style::new());
+        // The device is named already, so of "Running on X: why." only the reason is needed.
+        if let Some(notice) = info.notices.first() {
+            let reason = notice.split_once(": ").filter(|_| notice.starts_with("Running on"));
+            add(reason.map_or(&**notice, |(_, why)| why).trim_end_matches('.'), theme.muted);
+        }
+    }
+    line
+}
 
+fn figures(app: &App, canvas: &Canvas, detail: Detail) -> Line<'static> {
+    let (theme, info) = (canvas.theme, app.model.info());
+    let mut parts = Vec::new();
     let speed = app.run.as_ref().and_then(|run| run.speed()).unwrap_or(app.speed);
-    let mut right = Line::default();
     if speed > 0.0 {
-        right.extend([Span::raw(format!("{speed:.*} tok/s", usize::from(speed < 100.0))), gap()]);
+        parts.push(vec![Span::raw(format!("{speed:.*} tok/s", usize::from(speed < 100.0)))]);
     }
     let used = app.context_used();
-    match info.map_or(0, |info| info.context) {
-        // Not every server reports its usage.
-        context
-            if used == 0 && (context == 0 || info.is_some_and(|info| info.remote.is_some())) =>
-        {
-            drop(right.spans.pop())
+    match info {
+        // Not every server reports its usage, or its limit.
+        Some(info) if info.remote.is_some() && used == 0 => {}
+        Some(info) if info.context == 0 => {
+            parts.push(vec![format!("{} tokens", tokens(used)).into()])
         }
-        0 => right.push_span(format!("{} tokens", tokens(used))),
-        context => {
-            let share = used as f64 / context as f64;
-            if area.width >= 70 {
-                right.extend(canvas.bar(
-                    share,
-                    6,
-                    if share < 0.8 { theme.success } else { theme.warning },
-                ));
-                right.push_span(" ");
-            }
-            right.push_span(format!("{}/{}", tokens(used), tokens(context)));
+        Some(info) => {
+            let share = used as f64 / info.context as f64;
+            let bar = canvas.bar(share, 6, if share < 0.8 { theme.success } else { theme.warning });
+            let meter = bar.into_iter().chain([" ".into()]).filter(|_| detail >= Detail::Meter);
+            parts.push(
+                meter
+                    .chain([format!("{}/{}", tokens(used), tokens(info.context)).into()])
+                    .collect(),
+            );
         }
+        None => {}
     }
-
-    let reason = info.and_then(|info| info.notices.first());
     let help = app.hint(Action::Help, "help");
-    let spare = usize::from(area.width).saturating_sub(row_cells(&left) + row_cells(&right));
-    if spare > cells(&help) + 5 + reason.map_or(0, |reason| cells(reason) + 3) {
-        right.extend((row_cells(&right) > 0).then(gap));
-        right.push_span(span(help, theme.muted));
-    }
-    left.extend(reason.map(|reason| span(format!(" ({reason})"), theme.muted)));
-    canvas.ends(area, left, right);
+    parts.extend(
+        (detail >= Detail::Help && !help.is_empty()).then(|| vec![span(help, theme.muted)]),
+    );
+    parts.join(&span(" · ", theme.muted)).into()
 }
 
 impl App {
@@ -79,7 +98,8 @@ impl App {
     pub(super) fn context_used(&self) -> usize {
         let known =
             self.chat.branch().rev().take(8).map(|turn| turn.context_used).find(|used| *used > 0);
-        known.unwrap_or(0) + self.run.as_ref().map_or(0, |run| run.pieces)
+        let known = known.unwrap_or(0);
+        self.run.as_ref().map_or(known, |run| known.max(run.prompt) + run.pieces)
     }
 }
 

@@ -44,12 +44,13 @@ impl Driver {
     }
 
     pub fn ready(&mut self) -> &mut Self {
-        let (name, device) = ("ibm-granite/granite-3.3-2b-instruct".into(), "CPU".into());
+        let (name, device) =
+            ("ibm-granite/granite-3.3-2b-instruct".into(), "CPU (AVX2, 8 threads)".into());
         self.agent(Event::Ready(ModelInfo {
             name,
             device,
             context: 4096,
-            notices: vec!["no GPU".into()],
+            notices: vec!["Running on the CPU: no GPU was found.".into()],
             ..ModelInfo::default()
         }))
     }

@@ -65,11 +65,11 @@ fn formulas_become_unicode() {
         (r"\(x = \frac{-b \pm \sqrt{b^2 - 4ac}}{2a}\)", "x = (-b ± √(b² - 4ac))/(2a)"),
         (r"\(\frac{\sum_{i=1}^{n} x_i}{n}\)", "(∑ᵢ₌₁ⁿ xᵢ)/n"),
         (r"\(e^{i\pi} = -1\), \(90^\circ\), \(a_{b+c}\)", "e^(iπ) = -1, 90°, a_(b+c)"),
-        (r"\( \boxed{4 \text{ hours and } 25\%} \)", "[4 hours and 25%]"),
+        (r"\( \boxed{4 \text{ hours and } 25\%} \)", "4 hours and 25%"),
         (r"\(\left( \sin\theta \right) \in \mathbb{R}\)", "( sin θ ) ∈ ℝ"),
         (r"$\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}$", "[1  2; 3  4]"),
         ("$$\n\\begin{aligned} a &= b \\\\\n- c &= d \\end{aligned}\n$$", "  a = b\n  - c = d"),
-        (r"**\(a_1 * b_2 * c\)** and a bare \boxed{7} \times 2", "a₁ * b₂ * c and a bare [7] × 2"),
+        (r"**\(a_1 * b_2 * c\)** and a bare \boxed{7} \times 2", "a₁ * b₂ * c and a bare 7 × 2"),
         (r"| \(a|b\) |", "| a|b |"),
         (r"still arriving: \(x \le \frac{1}{", "still arriving: x ≤ 1/"),
     ] {
