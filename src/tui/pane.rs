@@ -43,6 +43,11 @@ impl Scroller<'_> {
         self.sheet(depth).height()
     }
 
+    /// The pane's top, unless its turn has gone since the last frame.
+    fn top(&self) -> Option<Place> {
+        self.pane.top.filter(|top| self.turns.contains(&top.depth))
+    }
+
     fn moved(&mut self, Place { mut depth, row }: Place, by: isize) -> Place {
         let mut row = row.cast_signed() + by;
         while row < 0 && depth > self.turns.start {
@@ -65,7 +70,7 @@ impl Scroller<'_> {
 
     pub fn scroll(&mut self, by: isize) {
         if !self.turns.is_empty() {
-            let top = self.pane.top.unwrap_or_else(|| self.last_top());
+            let top = self.top().unwrap_or_else(|| self.last_top());
             self.show(top, by);
         }
     }
@@ -78,7 +83,7 @@ impl Scroller<'_> {
 
     /// Moves the pane to `area`, keeping about the same text at its top, and finds what is visible.
     pub fn settle(&mut self, area: Rect) {
-        let top = self.pane.top.filter(|top| self.turns.contains(&top.depth));
+        let top = self.top();
         let before = top.map(|top| self.height(top.depth).max(1));
         (self.pane.area, self.pane.top) = (area, None);
         self.pane.visible.clear();

@@ -89,7 +89,8 @@ impl App {
         let place = pane
             .visible
             .get(usize::from(at.y.saturating_sub(pane.area.y)))
-            .or(pane.visible.last())?;
+            .or(pane.visible.last())
+            .filter(|place| place.depth < self.chat.len())?;
         Some((*place, at.x.saturating_sub(pane.area.x).into()))
     }
 

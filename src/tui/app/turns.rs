@@ -114,6 +114,7 @@ impl App {
     fn begin(&mut self, depth: usize, turn: Turn) {
         let is_open = turn.messages.last().is_some_and(|last| last.role == Role::Assistant);
         if depth < self.chat.len() {
+            self.cancel_edit();
             self.follow();
         }
         self.chat.add(depth, Turn { ending: Ending::Open, ..turn });

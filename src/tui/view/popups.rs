@@ -109,7 +109,9 @@ pub fn picker(picker: &Picker, canvas: &mut Canvas, screen: Rect) -> Option<Posi
     canvas.ends(query, vec![span("❯ ", theme.accent), text].into(), Line::default());
     menu(&picker.menu, canvas, inner);
     if picker.menu.len() == 0 {
-        canvas.rows(inner, [&span("  Nothing here", theme.muted).into()]);
+        let is_awaited = picker.command == TOOLS && picker.listed == 0;
+        let text = if is_awaited { "  Waiting for the list" } else { "  Nothing here" };
+        canvas.rows(inner, [&span(text, theme.muted).into()]);
     }
     Some(Position::new(query.x.saturating_add(narrow(2 + cells(&picker.query))), query.y))
 }

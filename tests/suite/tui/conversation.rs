@@ -71,6 +71,18 @@ fn editing_and_regenerating_keep_the_old_branch() {
 }
 
 #[test]
+fn an_edit_ends_when_its_turn_leaves_the_branch() {
+    let mut tui = Driver::new(80, 40);
+    tui.turn("one", "A")
+        .turn("two", "B")
+        .press("alt-e alt-up ctrl-r")
+        .hides("Editing")
+        .reply(Message::assistant("C"))
+        .effects();
+    assert_eq!(tui.enter("next").asked(), [["one", "C", "next"]]);
+}
+
+#[test]
 fn scrolling_up_stops_following_and_the_reasoning_goes_along() {
     let mut tui = Driver::new(120, 20);
     tui.turn("cats", &numbered("cat", 30)).enter("dogs");
