@@ -15,51 +15,28 @@ const VOTE_GROWTH: f32 = 4.0;
 const HOPELESS: f32 = 0.05;
 const BUCKET_BITS: u32 = 12;
 
+/// How often a guess was right in a replay of Granite's transcripts, smoothed. Rows go by the
+/// longest match; columns by whether the vote was close, had one voter, or was a clear majority.
+const RATES: [[f32; 3]; 6] = [
+    [0.18, 0.29, 0.52],
+    [0.34, 0.51, 0.80],
+    [0.48, 0.55, 0.87],
+    [0.50, 0.63, 0.87],
+    [0.40, 0.72, 0.85],
+    [0.40, 0.94, 0.95],
+];
+/// The match at which each row of `RATES` after the first begins.
+const MATCH_CLASSES: [usize; 5] = [2, 3, 4, 6, LONGEST_MATCH];
+/// How far one right or wrong guess moves the log odds of later ones, at most.
+const LEARNING: f32 = 0.3;
+/// However long a run of luck, the log odds stay this near those of `RATES`.
+const MOST_BIAS: f32 = 2.5;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Guess {
     pub token: u32,
     /// The chance that this guess and all before it are right.
     pub chance: f32,
-    evidence: Evidence,
-}
-
-/// What speaks for a guess, in few enough classes that each soon has a record.
-#[derive(Clone, Copy, Debug)]
-struct Evidence {
-    /// Grows with the longest match.
-    length: usize,
-    /// 0 if the vote was close, 1 if it was clear or had one voter, 2 if several were of one mind.
-    agreement: usize,
-}
-
-/// How often guesses have been right, for each class of evidence.
-pub struct Record([[f32; 3]; 6]);
-
-impl Default for Record {
-    /// The rates in a replay of Granite's transcripts, smoothed.
-    fn default() -> Self {
-        Self([
-            [0.18, 0.29, 0.52],
-            [0.34, 0.51, 0.80],
-            [0.48, 0.55, 0.87],
-            [0.50, 0.63, 0.87],
-            [0.40, 0.72, 0.85],
-            [0.40, 0.94, 0.95],
-        ])
-    }
-}
-
-impl Record {
-    /// Learns from the tokens that really came. Guesses after a wrong one say nothing.
-    pub fn score(&mut self, guesses: &[Guess], actual: &[u32]) {
-        for (guess, &token) in guesses.iter().zip(actual) {
-            let rate = &mut self.0[guess.evidence.length][guess.evidence.agreement];
-            *rate += (f32::from(guess.token == token) - *rate) / 32.0;
-            if guess.token != token {
-                break;
-            }
-        }
-    }
 }
 
 /// The positions of a sequence, chained by a hash of the `N` tokens before each.
@@ -100,6 +77,8 @@ impl<const N: usize> Index<N> {
 pub struct Drafter {
     short: Index<1>,
     long: Index<3>,
+    /// Added to the log odds of every guess: how much more this text repeats than is usual.
+    bias: f32,
 }
 
 struct Candidate {
@@ -112,24 +91,39 @@ struct Candidate {
 impl Drafter {
     /// Guesses up to `most` tokens after `tokens`, which only ever grows from one call to the next,
     /// and is left as it was.
-    pub fn guess(&mut self, tokens: &mut Vec<u32>, most: usize, record: &Record) -> Vec<Guess> {
+    pub fn guess(&mut self, tokens: &mut Vec<u32>, most: usize) -> Vec<Guess> {
         self.short.update(tokens);
         self.long.update(tokens);
         let mut guesses = Vec::new();
         let mut chance = 1.0;
         while guesses.len() < most
             && chance > HOPELESS
-            && let Some((token, evidence)) = self.vote(tokens)
+            && let Some((token, rate)) = self.vote(tokens)
         {
-            chance *= record.0[evidence.length][evidence.agreement];
-            guesses.push(Guess { token, chance, evidence });
+            chance *= rate / (rate + (1.0 - rate) * (-self.bias).exp());
+            guesses.push(Guess { token, chance });
             tokens.push(token);
         }
         tokens.truncate(tokens.len() - guesses.len());
         guesses
     }
 
-    fn vote(&self, tokens: &[u32]) -> Option<(u32, Evidence)> {
+    /// Learns from the tokens that really came, whether or not the guesses were drafted. Those after
+    /// a wrong one say nothing.
+    pub fn learn(&mut self, guesses: &[Guess], actual: &[u32]) {
+        let mut earlier = 1.0;
+        for (guess, &token) in guesses.iter().zip(actual) {
+            let surprise = f32::from(guess.token == token) - guess.chance / earlier;
+            self.bias = (self.bias + LEARNING * surprise).clamp(-MOST_BIAS, MOST_BIAS);
+            if guess.token != token {
+                break;
+            }
+            earlier = guess.chance;
+        }
+    }
+
+    /// The likeliest next token, and its entry in `RATES`.
+    fn vote(&self, tokens: &[u32]) -> Option<(u32, f32)> {
         let measure = |place: usize| {
             let pairs = tokens[..place].iter().rev().zip(tokens.iter().rev());
             (place, pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count())
@@ -155,7 +149,7 @@ impl Drafter {
         let winner = candidates.iter().reduce(|a, b| if b.votes > a.votes { b } else { a })?;
         let share = winner.votes / candidates.iter().map(|each| each.votes).sum::<f32>();
         let agreement = if share < 0.7 { 0 } else { 1 + usize::from(winner.voters > 1) };
-        let length = [2, 3, 4, 6, LONGEST_MATCH].partition_point(|&from| from <= winner.longest);
-        Some((winner.token, Evidence { length, agreement }))
+        let length = MATCH_CLASSES.partition_point(|&from| from <= winner.longest);
+        Some((winner.token, RATES[length][agreement]))
     }
 }

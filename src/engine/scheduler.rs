@@ -139,7 +139,7 @@ impl Scheduler {
         let mut chosen = chosen.as_slice();
         for (sequence, &rows) in self.running.iter_mut().zip(&rows).filter(|(_, rows)| **rows > 0) {
             let own = chosen.split_off(..sequence.outputs(rows)).expect("one for each output");
-            let kept = sequence.absorb(rows, own, &mut self.speculation.record);
+            let kept = sequence.absorb(rows, own);
             let start = sequence.computed;
             self.cache.record(&sequence.pages, start, &sequence.tokens()[start..start + kept]);
             sequence.computed += kept;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::draft::{Drafter, Guess, MOST_DRAFTED, Record};
+use super::draft::{Drafter, Guess, MOST_DRAFTED};
 use super::generation::Outlet;
 use super::{Constraint, Finish, Output, Request, Sampling, Stats};
 use crate::backend::{PAGE_POSITIONS, Pick, Span};
@@ -127,10 +127,10 @@ impl Sequence {
     }
 
     /// Guesses the next tokens. None is offered under a mask, which only the first could get.
-    pub fn guess(&mut self, record: &Record) {
+    pub fn guess(&mut self) {
         if !self.masked && self.stats.steps > 0 {
             let most = MOST_DRAFTED.min(self.limit - self.tokens.len() - 1);
-            self.guesses = self.drafter.guess(&mut self.tokens, most, record);
+            self.guesses = self.drafter.guess(&mut self.tokens, most);
         }
     }
 
@@ -188,7 +188,7 @@ impl Sequence {
 
     /// Takes in a step that computed `rows` tokens and chose `chosen`. Gives how many of those rows
     /// hold true tokens: the rest are the part of the draft that was wrong.
-    pub fn absorb(&mut self, rows: usize, chosen: &[u32], record: &mut Record) -> usize {
+    pub fn absorb(&mut self, rows: usize, chosen: &[u32]) -> usize {
         let draft = self.take_draft();
         let mut kept = rows - draft.len();
         self.note_progress(kept, !chosen.is_empty());
@@ -211,7 +211,7 @@ impl Sequence {
             }
             kept += 1;
         }
-        record.score(&self.guesses, &self.tokens[before..]);
+        self.drafter.learn(&self.guesses, &self.tokens[before..]);
         self.guesses.clear();
         kept
     }

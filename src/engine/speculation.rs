@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::draft::{MOST_DRAFTED, Record};
+use super::draft::MOST_DRAFTED;
 use super::sequence::Sequence;
 use crate::model::plan::Shape;
 
@@ -16,13 +16,12 @@ const HOPED_ROW_COST: f32 = 0.05;
 const EXPERT_ROW_COST: f32 = 0.5;
 /// A draft must promise this much, as the estimates are rough.
 const LEAST_GAIN: f32 = 1.03;
-/// How far a measurement moves an estimate.
+/// How far a measurement moves an estimate, once there have been a few.
 const LEARNING: f32 = 0.125;
 /// How far each step moves estimates back towards hope, so that one bad spell is not final.
 const FORGETTING: f32 = 0.0005;
 
 pub struct Speculation {
-    pub record: Record,
     /// By the number of requests in the step.
     costs: Vec<Costs>,
     /// A GPU's rounding can depend on a step's rows, so a reply that must be repeatable cannot let
@@ -43,10 +42,7 @@ struct Costs {
     plain: Option<f32>,
     /// A step's time at each depth, over `plain`. As ratios they stay true while the context grows.
     relative: [f32; MOST_DRAFTED + 1],
-}
-
-fn hoped(depth: usize) -> f32 {
-    1.0 + HOPED_ROW_COST * depth as f32
+    measurements: [f32; MOST_DRAFTED + 1],
 }
 
 impl Speculation {
@@ -54,19 +50,16 @@ impl Speculation {
     pub fn new(on_gpu: Option<&Shape>) -> Self {
         let typical = on_gpu.map(|shape| {
             let row = if shape.experts > 1 { EXPERT_ROW_COST } else { HOPED_ROW_COST };
-            Costs {
-                plain: Some(1.0),
-                relative: std::array::from_fn(|depth| 1.0 + row * depth as f32),
-            }
+            Costs::assuming(row, Some(1.0))
         });
-        Self { record: Record::default(), costs: Vec::new(), typical }
+        Self { costs: Vec::new(), typical }
     }
 
     /// Adds drafts to the requests that have a row, and counts them in `rows`.
     pub fn draft(&mut self, running: &mut [Sequence], rows: &mut [usize], most: usize) -> Trial {
         let mut offers: Vec<(f32, usize)> = Vec::new();
         for (index, sequence) in running.iter_mut().enumerate().filter(|(i, _)| rows[*i] > 0) {
-            sequence.guess(&self.record);
+            sequence.guess();
             offers.extend(sequence.guesses.iter().map(|guess| (guess.chance, index)));
         }
         let requests: usize = rows.iter().sum();
@@ -75,8 +68,7 @@ impl Speculation {
         offers.truncate(most - requests);
 
         if self.costs.len() <= requests {
-            let unmeasured = Costs { plain: None, relative: std::array::from_fn(hoped) };
-            self.costs.resize(requests + 1, unmeasured);
+            self.costs.resize(requests + 1, Costs::assuming(HOPED_ROW_COST, None));
         }
         let typical = self.typical.as_ref().filter(|_| requests == 1 && running[0].is_repeatable());
         let depth = typical.unwrap_or(&self.costs[requests]).best_depth(requests, &offers);
@@ -93,6 +85,11 @@ impl Speculation {
 }
 
 impl Costs {
+    fn assuming(row: f32, plain: Option<f32>) -> Self {
+        let relative = std::array::from_fn(|depth| 1.0 + row * depth as f32);
+        Self { plain, relative, measurements: Default::default() }
+    }
+
     fn best_depth(&self, requests: usize, offers: &[(f32, usize)]) -> usize {
         if self.plain.is_none() {
             return 0;
@@ -115,11 +112,14 @@ impl Costs {
             *plain += (seconds.min(*plain * 1.5) - *plain) * LEARNING;
             *plain = plain.min(seconds * 1.5);
         } else {
+            self.measurements[depth] += 1.0;
+            let weight = LEARNING.max(1.0 / (0.5 + self.measurements[depth]));
             let estimate = &mut self.relative[depth];
-            *estimate += ((seconds / *plain).clamp(1.0, *estimate * 2.0) - *estimate) * LEARNING;
+            *estimate += ((seconds / *plain).clamp(1.0, *estimate * 2.0) - *estimate) * weight;
         }
-        for (depth, estimate) in self.relative.iter_mut().enumerate() {
-            *estimate += (hoped(depth) - *estimate) * FORGETTING;
+        let hoped = Self::assuming(HOPED_ROW_COST, None).relative;
+        for (estimate, hoped) in self.relative.iter_mut().zip(hoped) {
+            *estimate += (hoped - *estimate) * FORGETTING;
         }
     }
 }

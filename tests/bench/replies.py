@@ -2,7 +2,7 @@
 """Measure whole replies, and the start. Options after `--` go to mica: -- -m smollm --device cpu
 
 thinking  tokens a second with and without speculation, on prompts that the drafter was not tuned to
-varied    the same on text that hardly repeats, where speculation can only lose
+varied    the same on text drawn nearly at random, where speculation can only lose
 start     seconds from starting the process to its first token, and its peak memory (Unix)
 """
 
@@ -18,7 +18,9 @@ THINKING = [
     "Write a Python function that tells whether a year is a leap year.",
     "Why does ice float on water?",
 ]
-VARIED = ["Write a free-verse poem about a harbour at night, and never use a word twice."]
+# Common words still recur, and so prompt drafts, but what follows them is left to chance.
+AT_RANDOM = ["--no-think", "--temperature", "5", "--max-tokens", "200"]
+AT_RANDOM += ["--set", "top_k=40", "--set", "top_p=1.0", "--set", "min_p=0.0"]
 
 
 def speculation(mica: list[str], prompts: list[str]) -> str:
@@ -61,7 +63,7 @@ def start(mica: list[str]) -> str:
 def main() -> None:
     measures = {
         "thinking": lambda mica: speculation(mica, THINKING),
-        "varied": lambda mica: speculation([*mica, "--no-think"], VARIED),
+        "varied": lambda mica: speculation([*mica, *AT_RANDOM], ["Write a long story."]),
         "start": start,
     }
     parser = argparse.ArgumentParser(
