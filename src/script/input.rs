@@ -99,15 +99,16 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
 
 fn parse(json: &str) -> Result<Message> {
     #[derive(Deserialize)]
-    #[serde(expecting = r#"an object such as {"role":"user","content":"…"}"#)]
     struct Line {
         role: String,
         content: String,
     }
     // The parser counts lines too, and would call every one the first.
-    let Line { role, content } = serde_json::from_str(json)
-        .map_err(|error| anyhow!(error.to_string().replace(" line 1 ", " ")))?;
-    Ok(match role.to_lowercase().as_str() {
+    let Line { role, content } = serde_json::from_str(json).map_err(|error| {
+        let error = error.to_string().replace(" line 1 ", " ");
+        anyhow!(r#"{error}; each line must be like {{"role":"user","content":"…"}}"#)
+    })?;
+    Ok(match role.trim().to_lowercase().as_str() {
         "user" if content.trim().is_empty() => bail!("the content is empty"),
         "user" => Message::user(content),
         "system" => Message::system(content),
