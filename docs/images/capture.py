@@ -161,7 +161,9 @@ def main() -> None:
     try:
         terminal.resize(80, 24)
         terminal.wait("Ask anything")
-        terminal.ask("Which port does the server in settings.toml use? One sentence.")
+        terminal.ask(
+            "Read settings.toml. Which port does the server use? Answer in one sentence."
+        )
         save_in_both_themes(terminal, "narrow")
         terminal.resize(132, 38)
         terminal.ask(
