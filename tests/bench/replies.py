@@ -13,6 +13,8 @@ import subprocess
 import time
 from statistics import median
 
+import runner
+
 THINKING = [
     "A train covers 210 km in 2.5 hours. How far does it go in 40 minutes?",
     "Write a Python function that tells whether a year is a leap year.",
@@ -28,7 +30,15 @@ def speculation(mica: list[str], prompts: list[str]) -> str:
     for prompt in prompts:
         texts = set()
         for setting in seconds:
-            command = [*mica, "--output", "json", "--set", f"speculate={setting}", prompt]
+            command = [
+                *mica,
+                "--no-stdin",
+                "--output",
+                "json",
+                "--set",
+                f"speculate={setting}",
+                prompt,
+            ]
             turn = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
             seconds[setting] += turn["usage"]["decode_seconds"]
             texts.add((turn["reasoning"], turn["response"]))
@@ -37,6 +47,14 @@ def speculation(mica: list[str], prompts: list[str]) -> str:
         tokens += turn["usage"]["completion_tokens"]
     on, off = (tokens / taken for taken in seconds.values())
     return f"{tokens} tokens at {on:.1f} a second, {off:.1f} without: {on / off:.2f} times"
+
+
+def thinking(mica: list[str], _: argparse.Namespace) -> str:
+    return speculation(mica, THINKING)
+
+
+def varied(mica: list[str], _: argparse.Namespace) -> str:
+    return speculation([*mica, *AT_RANDOM], ["Write a long story."])
 
 
 def first_token(command: list[str]) -> tuple[float, float]:
@@ -50,8 +68,8 @@ def first_token(command: list[str]) -> tuple[float, float]:
     return seconds, os.wait4(run.pid, 0)[2].ru_maxrss * 1024 / 1e9
 
 
-def start(mica: list[str]) -> str:
-    command = [*mica, "--output", "events", "--max-tokens", "4"]
+def start(mica: list[str], _: argparse.Namespace) -> str:
+    command = [*mica, "--no-stdin", "--output", "events", "--max-tokens", "4"]
     first_token([*command, "Hello."])
     reports = []
     for name, setting in [("prefix on disk", []), ("without", ["--set", "disk_cache=0"])]:
@@ -60,24 +78,5 @@ def start(mica: list[str]) -> str:
     return "; ".join(reports)
 
 
-def main() -> None:
-    measures = {
-        "thinking": lambda mica: speculation(mica, THINKING),
-        "varied": lambda mica: speculation([*mica, *AT_RANDOM], ["Write a long story."]),
-        "start": start,
-    }
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("mica")
-    parser.add_argument("options", nargs="*", help="for mica")
-    parser.add_argument("--only", choices=measures, action="append")
-    args = parser.parse_intermixed_args()
-
-    mica = [args.mica, "--no-stdin", "--seed", "1", *args.options]
-    for name in args.only or measures:
-        print(f"{name}: {measures[name](mica)}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    runner.run(__doc__, [thinking, varied, start])

@@ -21,6 +21,8 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
+import runner
+
 TOPICS = ["tides", "bridges", "bread", "glaciers", "chess", "bees", "printing", "volcanoes"]
 ADJECTIVES = ["red", "old", "small", "heavy", "wet", "quiet", "new", "cold", "tall", "empty"]
 NOUNS = ["house", "dog", "river", "table", "book", "street", "window", "horse", "garden", "boat"]
@@ -34,7 +36,7 @@ def question(number: int) -> str:
 @contextmanager
 def serve(mica: list[str]) -> Iterator[tuple[str, int]]:
     """Gives the URL and the process id of a server."""
-    command = [*mica, "serve", "--port", "0"]
+    command = [*mica, "--no-think", "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         assert server.stdout
         try:
@@ -60,7 +62,15 @@ def ask(url: str, text: str, tokens: int) -> tuple[int, list[float]]:
 def stream(mica: list[str], args: argparse.Namespace) -> str:
     # With speculation, the clock would choose other drafts in each run.
     mica = [*mica, "--set", "speculate=false"]
-    command = [*mica, "--no-stdin", "--output", "events", "--max-tokens", str(args.tokens)]
+    command = [
+        *mica,
+        "--no-think",
+        "--no-stdin",
+        "--output",
+        "events",
+        "--max-tokens",
+        str(args.tokens),
+    ]
     direct, served = [], []
     with serve(mica) as (url, _):
         for _ in range(args.rounds):
@@ -92,7 +102,14 @@ def clients(mica: list[str], args: argparse.Namespace) -> str:
 
 def lines(mica: list[str], args: argparse.Namespace) -> str:
     texts = [" ".join(words) for words in product(["the", "my"], ADJECTIVES, NOUNS)]
-    command = [*mica, "--each-line", "--max-tokens", "12", "Give only the French for:"]
+    command = [
+        *mica,
+        "--no-think",
+        "--each-line",
+        "--max-tokens",
+        "12",
+        "Give only the French for:",
+    ]
 
     def seconds(*settings: str) -> float:
         with subprocess.Popen(
@@ -133,22 +150,5 @@ def crowd(mica: list[str], args: argparse.Namespace) -> str:
     return f"statuses {dict(statuses)}; MiB resident after each wave {memory}"
 
 
-def main() -> None:
-    measures = {measure.__name__: measure for measure in (stream, clients, lines, crowd)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("mica")
-    parser.add_argument("options", nargs="*", help="for mica")
-    parser.add_argument("--only", choices=measures, action="append")
-    parser.add_argument("--tokens", type=int, default=128, help="in each reply")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_intermixed_args()
-
-    mica = [args.mica, "--no-think", "--seed", "1", *args.options]
-    for name in args.only or measures:
-        print(f"{name}: {measures[name](mica, args)}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    runner.run(__doc__, [stream, clients, lines, crowd], tokens=128, rounds=3)
