@@ -14,7 +14,9 @@ use crate::tui::picker::{Choice, Menu, Picker};
 
 /// A box of at most this size, a little above the middle of `screen`.
 pub fn centred(screen: Rect, width: usize, height: usize) -> Rect {
-    let (width, height) = (narrow(width).min(screen.width), narrow(height).min(screen.height));
+    // Slivers of the chat on each side would only be noise.
+    let width = if width + 6 > screen.width.into() { screen.width } else { narrow(width) };
+    let height = narrow(height).min(screen.height);
     Rect::new(
         screen.x + (screen.width - width) / 2,
         screen.y + (screen.height - height) * 2 / 5,
@@ -85,8 +87,7 @@ pub fn picker(picker: &Picker, canvas: &mut Canvas, screen: Rect) -> Option<Posi
         CHATS => (90, 14),
         _ => (picker.width().clamp(44, 90), picker.listed.clamp(1, 14)),
     };
-    let area =
-        centred(screen, width.min(usize::from(screen.width).saturating_sub(4)).max(20), rows + 4);
+    let area = centred(screen, width, rows + 4);
     let mut inner =
         canvas.frame(area, theme.accent, span(picker.title, theme.title).into(), Line::default());
     let hint = match picker.command {
