@@ -48,7 +48,9 @@ impl Source {
         let (reports, progress) = mpsc::channel();
         thread::scope(|scope| {
             let loader = scope.spawn(move || {
-                model::load(&self.model, &|report| match reports.send(report) {
+                model::load(&self.model, crate::backend::cpu::probe, &|report| match reports
+                    .send(report)
+                {
                     Ok(()) if !cancel.is_cancelled() => ControlFlow::Continue(()),
                     _ => ControlFlow::Break(()),
                 })

@@ -88,7 +88,7 @@ fn pull(settings: &Settings) -> Result<()> {
         hub::pull(&id, &bar)?;
     }
     let source = model::locate(settings, &bar)?;
-    let weights = source.weights(settings.quant, &bar)?;
+    let weights = source.weights(settings.quant, crate::backend::cpu::probe, &bar)?;
     let (name, size) = (safe(source.name()), DecimalBytes(weights.bytes));
     print(format!("{name} is ready: {size} in {}", weights.encoding))
 }

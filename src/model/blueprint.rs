@@ -5,22 +5,22 @@ use anyhow::{Result, ensure};
 use super::family::Experts;
 use super::files::{Container, Names, Tensor, Tensors};
 use super::plan::{Attend, Ending, Input, Plan, Project, Rope, Shape, Step};
-use super::recipe::{Linear, Order, Recipe};
+use super::recipe::{Linear, Made, Order, Recipe, Scaling};
 use super::spec::Spec;
 use super::stock::Stock;
-use crate::quant::{Format, Matrix, Quant};
+use crate::quant::{Format, Quant};
 
 /// A plan whose matrices are still to be made.
 pub struct Blueprint {
     pub recipes: Vec<Recipe>,
-    shape: Shape,
+    pub shape: Shape,
     rope: Rope,
-    norm_epsilon: f32,
-    steps: Vec<Draft>,
+    pub norm_epsilon: f32,
+    pub steps: Vec<Draft>,
 }
 
 /// A step that names its matrix by its place among the recipes. The embedding's is the first.
-enum Draft {
+pub enum Draft {
     Ready(Step),
     Embed { scale: f32 },
     Project { input: Input, recipe: usize, ending: Ending },
@@ -29,7 +29,8 @@ enum Draft {
 /// What a matrix is for, which decides how much rounding it can bear.
 #[derive(Clone, Copy)]
 enum Role {
-    Layer,
+    Attention,
+    FeedForward,
     Vocabulary,
     Router,
 }
@@ -42,18 +43,33 @@ impl Blueprint {
         Builder { spec, quant, stock: Stock::new(tensors, spec.container), blueprint }.build()
     }
 
-    /// The plan, given what each recipe makes.
-    pub fn plan(&self, matrices: &[Matrix]) -> Plan {
-        let steps = self.steps.iter().map(|draft| match *draft {
-            Draft::Ready(ref step) => step.clone(),
-            Draft::Embed { scale } => Step::Embed { table: matrices[0].clone(), scale },
-            Draft::Project { ref input, recipe, ending } => {
-                let (matrix, bias) = (matrices[recipe].clone(), self.recipes[recipe].bias());
-                Step::Project(Project { input: input.clone(), matrix, bias, ending })
-            }
-        });
+    /// A plan of these steps.
+    pub fn plan(&self, steps: Vec<Step>) -> Plan {
         let Self { shape, norm_epsilon, .. } = *self;
-        Plan { shape, rope: self.rope.clone(), norm_epsilon, steps: steps.collect() }
+        Plan { shape, rope: self.rope.clone(), norm_epsilon, steps }
+    }
+
+    /// Completes a step, given what its recipe makes.
+    pub fn step(&self, draft: &Draft, made: impl FnOnce(usize) -> Result<Made>) -> Result<Step> {
+        Ok(match *draft {
+            Draft::Ready(ref step) => step.clone(),
+            Draft::Embed { scale } => Step::Embed { table: made(0)?.matrix, scale },
+            Draft::Project { ref input, recipe, ending } => {
+                let Made { matrix, scaling } = made(recipe)?;
+                let (mut input, mut bias) = (input.clone(), self.recipes[recipe].bias());
+                if let Some(Scaling { rows, columns }) = scaling {
+                    let biases = bias.iter_mut().flatten();
+                    biases.zip(rows.iter().cycle()).for_each(|(bias, factor)| *bias *= factor);
+                    if let Input::Normed(weights) = &mut input {
+                        weights
+                            .iter_mut()
+                            .zip(columns)
+                            .for_each(|(weight, factor)| *weight /= factor);
+                    }
+                }
+                Step::Project(Project { input, matrix, bias, ending })
+            }
+        })
     }
 }
 
@@ -134,7 +150,7 @@ impl Builder<'_> {
                 true => Ending::Heads { first },
                 false => Ending::Rotate { layer, first },
             };
-            let recipe = self.add(Role::Layer, [1, rows, width], sources, order)?;
+            let recipe = self.add(Role::Attention, [1, rows, width], sources, order)?;
             self.blueprint.steps.push(Draft::Project { input: input.clone(), recipe, ending });
         }
 
@@ -157,7 +173,7 @@ impl Builder<'_> {
         })));
         let (names, size) = (["self_attn.o_proj", "attn_output"], [width, shape.query_width()]);
         let ending = Ending::Residual { scale: self.spec.residual_scale };
-        self.plain(Input::Attention, names, Role::Layer, size, ending)
+        self.plain(Input::Attention, names, Role::Attention, size, ending)
     }
 
     fn feed_forward(&mut self) -> Result<()> {
@@ -178,10 +194,11 @@ impl Builder<'_> {
         }
 
         let [(sources, order), (down_sources, down_order)] = self.expert_sources()?;
-        let recipe = self.add(Role::Layer, [experts, 2 * hidden, width], sources, order)?;
+        let recipe = self.add(Role::FeedForward, [experts, 2 * hidden, width], sources, order)?;
         let ending = Ending::Gate(family.activation);
         self.blueprint.steps.push(Draft::Project { input, recipe, ending });
-        let recipe = self.add(Role::Layer, [experts, width, hidden], down_sources, down_order)?;
+        let recipe =
+            self.add(Role::FeedForward, [experts, width, hidden], down_sources, down_order)?;
         let ending = Ending::Residual { scale: residual_scale };
         self.blueprint.steps.push(Draft::Project { input: Input::Hidden, recipe, ending });
         Ok(())
@@ -264,12 +281,15 @@ impl Builder<'_> {
             // One matrix has one format, and only f32 holds any two others exactly.
             (_, Quant::None, _) if !alike => Format::F32,
             (Format::Coded(_), ..) | (_, Quant::None, _) | (.., Role::Router) => stored,
-            (_, Quant::Q4, Role::Layer) => Format::Q4_0,
+            (_, Quant::Q4, Role::FeedForward) => Format::Q4_0,
+            // It has few of the weights, and they cost the most when they are rounded.
+            (_, Quant::Q4, Role::Attention) => Format::Q5_0,
             (_, Quant::Q4 | Quant::Q8, _) => Format::Q8_0,
         };
         let (columns, strip) = (size[2], format.strip_columns());
         ensure!(columns.is_multiple_of(strip), "its width of {columns} is no multiple of {strip}");
-        self.blueprint.recipes.push(Recipe { format, size, sources, order });
+        let calibrated = self.quant == Quant::Q4 && matches!(format, Format::Q4_0 | Format::Q5_0);
+        self.blueprint.recipes.push(Recipe { format, calibrated, size, sources, order });
         Ok(self.blueprint.recipes.len() - 1)
     }
 }

@@ -6,6 +6,7 @@
 
 mod blueprint;
 pub mod cache;
+mod calibrate;
 mod disk;
 mod family;
 mod files;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+pub use calibrate::Probe;
 pub use plan::Plan;
 pub use progress::{Cancelled, Progress, UNWATCHED, Watcher, stderr_bar};
 pub use source::{Name, Source, Weights, locate};
@@ -49,11 +51,11 @@ pub struct Model {
 /// Downloads and converts the model if need be, and loads it.
 ///
 /// It blocks, so it belongs on a plain thread, not on one of tokio's. The process may end meanwhile.
-pub fn load(settings: &Settings, watcher: Watcher) -> Result<Model> {
+pub fn load(settings: &Settings, probe: Probe, watcher: Watcher) -> Result<Model> {
     let source = locate(settings, watcher)?;
     let (weights, tokenizer) = std::thread::scope(|scope| {
         let tokenizer = scope.spawn(|| source.tokenizer());
-        let weights = source.weights(settings.quant, watcher);
+        let weights = source.weights(settings.quant, probe, watcher);
         (weights, tokenizer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let (weights, tokenizer, name) = (weights?, Arc::new(tokenizer?), source.name().to_owned());

@@ -9,6 +9,7 @@ use sha2::Digest;
 
 use super::blueprint::Blueprint;
 use super::cache::{self, Entry};
+use super::calibrate::{self, Probe};
 use super::files::{Container, Keys, Tensors, gguf, read_json, safetensors};
 use super::progress::{Meter, Watcher};
 use super::recipe::Recipe;
@@ -125,12 +126,18 @@ impl Source {
     }
 
     /// Maps the converted weights, and makes them first if need be. A GGUF ignores `quant`.
-    pub fn weights(&self, quant: Quant, watcher: Watcher) -> Result<Weights> {
-        self.weights_in(&cache::root()?, quant, watcher)
+    pub fn weights(&self, quant: Quant, probe: Probe, watcher: Watcher) -> Result<Weights> {
+        self.weights_in(&cache::root()?, quant, probe, watcher)
     }
 
     /// As [`Self::weights`], with the converted ones kept in `folder`.
-    pub fn weights_in(&self, folder: &Path, quant: Quant, watcher: Watcher) -> Result<Weights> {
+    pub fn weights_in(
+        &self,
+        folder: &Path,
+        quant: Quant,
+        probe: Probe,
+        watcher: Watcher,
+    ) -> Result<Weights> {
         let convert = || {
             let (container, quant) = match self.gguf {
                 Some(_) => (Container::Gguf, Quant::None),
@@ -146,16 +153,26 @@ impl Source {
                 Quant::None => (commonest_encoding(recipes), format!("Repacking {}", self.name)),
                 _ => (quant.to_string(), format!("Converting {} to {quant}", self.name)),
             };
-            let matrices = match entry.open() {
-                Some(matrices) => matrices,
-                None => entry.make(&mut Meter::new(watcher, label, bytes), |writer| {
-                    recipes.iter().try_for_each(|recipe| {
-                        self.tensors.release_pages();
-                        writer.write(recipe)
-                    })
-                })?,
+            let made = match entry.open() {
+                Some(made) => made,
+                None => {
+                    entry.make(&mut Meter::new(watcher, label, bytes), &self.tensors, |writer| {
+                        if recipes.iter().any(|recipe| recipe.calibrated) {
+                            calibrate::write(
+                                &blueprint,
+                                self.tokenizer().ok().as_ref(),
+                                probe,
+                                writer,
+                            )
+                        } else {
+                            recipes.iter().try_for_each(|recipe| writer.write(recipe, None, None))
+                        }
+                    })?
+                }
             };
-            let plan = Arc::new(blueprint.plan(&matrices));
+            let step = |draft| blueprint.step(draft, |recipe| Ok(made[recipe].clone()));
+            let plan =
+                Arc::new(blueprint.plan(blueprint.steps.iter().map(step).collect::<Result<_>>()?));
             anyhow::Ok(Weights { plan, identity: entry.identity, encoding, bytes })
         };
         let weights = convert().with_context(|| format!("cannot load {}", self.origin));

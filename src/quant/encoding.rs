@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::pod_read_unaligned;
-use half::{bf16, f16};
+use half::f16;
 
 use super::strip::StripRow;
 use super::{Coding, Format, Levels, Scales};
@@ -100,15 +100,15 @@ impl Encoding {
 
     /// Writes the weights of a stored row.
     pub fn decode(&self, row: &[u8], weights: &mut [f32]) {
-        fn widen<T: bytemuck::Pod + Into<f32>>(row: &[u8], weights: &mut [f32]) {
+        fn widen<T: bytemuck::Pod>(row: &[u8], weights: &mut [f32], to_f32: impl Fn(T) -> f32) {
             for (weight, bytes) in weights.iter_mut().zip(row.chunks_exact(size_of::<T>())) {
-                *weight = pod_read_unaligned::<T>(bytes).into();
+                *weight = to_f32(pod_read_unaligned(bytes));
             }
         }
         match &self.format {
-            Format::F32 => widen::<f32>(row, weights),
-            Format::F16 => widen::<f16>(row, weights),
-            Format::Bf16 => widen::<bf16>(row, weights),
+            Format::F32 => widen(row, weights, f32::from_bits),
+            Format::F16 => widen(row, weights, f16::to_f32),
+            Format::Bf16 => widen(row, weights, |top: u16| f32::from_bits(u32::from(top) << 16)),
             Format::Coded(coding) => {
                 let strips = weights.chunks_exact_mut(self.format.strip_columns());
                 self.unpack_into(row, strips, |strip, weights| strip.decode(coding, weights));

@@ -127,6 +127,7 @@ impl Coding {
 
 impl Format {
     pub const Q4_0: Self = Self::symmetric(4);
+    pub const Q5_0: Self = Self::symmetric(5);
     pub const Q8_0: Self = Self::symmetric(8);
 
     const fn symmetric(bits: usize) -> Self {

@@ -1,14 +1,17 @@
 //! Weight formats as data, and the one memory layout that both back ends read.
 
 mod encoding;
+mod feedback;
 mod format;
+mod lanes;
 mod matrix;
 mod pack;
 mod quantise;
 mod strip;
 
 pub use encoding::{ENCODINGS, Encoding};
+pub use feedback::{Feedback, Moments};
 pub use format::*;
 pub use matrix::Matrix;
-pub use pack::{Row, pack};
+pub use pack::{Row, pack, pack_with};
 pub use quantise::Quant;

@@ -10,6 +10,7 @@ mod input;
 mod multiply;
 mod pairing;
 mod pool;
+mod probe;
 mod project;
 mod quantised;
 mod rotate;
@@ -28,6 +29,7 @@ use self::buffer::{Divided, Rows};
 use self::cache::{Cache, Slot};
 use self::input::Inputs;
 use self::pool::Pool;
+pub use self::probe::probe;
 use self::routes::Routes;
 pub use self::simd::InstructionSet;
 use self::simd::dispatch;
@@ -120,7 +122,7 @@ impl Cpu {
     }
 
     /// Runs the plan, and calls `stepped` after each step.
-    fn run(&mut self, spans: &[Span], stepped: &mut dyn FnMut()) -> Result<()> {
+    fn run(&mut self, spans: &[Span], stepped: &mut dyn FnMut(&Self)) -> Result<()> {
         self.begin(spans)?;
         let plan = Arc::clone(&self.plan);
         // Once the last layer's keys and values are cached, only logits are left to work for.
@@ -136,7 +138,7 @@ impl Cpu {
                 Step::NormHeads { layer, queries, keys } => self.norm_heads(*layer, queries, keys),
                 Step::Attend(attend) => self.attend(attend, spans),
             }
-            stepped();
+            stepped(self);
         }
         Ok(())
     }
@@ -229,7 +231,7 @@ impl Backend for Cpu {
     }
 
     fn forward(&mut self, spans: &[Span]) -> Result<()> {
-        self.run(spans, &mut || ())
+        self.run(spans, &mut |_| ())
     }
 
     fn logits(&mut self) -> Result<&[f32]> {
@@ -238,7 +240,7 @@ impl Backend for Cpu {
 
     fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>> {
         let (mut times, mut last) = (Vec::new(), Instant::now());
-        self.run(spans, &mut || {
+        self.run(spans, &mut |_| {
             let now = Instant::now();
             times.push(now - std::mem::replace(&mut last, now));
         })?;

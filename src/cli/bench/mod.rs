@@ -58,7 +58,7 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     backend::warm_up(&config.compute);
     let progress = model::stderr_bar();
     let source = model::locate(&config.model, &progress)?;
-    let plan = source.weights(config.model.quant, &progress)?.plan;
+    let plan = source.weights(config.model.quant, crate::backend::cpu::probe, &progress)?.plan;
 
     let [prompt, steps, depth] =
         [args.prompt_tokens, args.decode_steps, args.depth].map(|n| n as usize);

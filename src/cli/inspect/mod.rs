@@ -75,7 +75,9 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
         Stage::Reply { dialect, chunk } => reply(dialect, chunk),
         Stage::Quality(args) => quality::run(&args, &config),
         Stage::Kernels { target } => {
-            let plan = locate(&config)?.weights(config.model.quant, &model::stderr_bar())?.plan;
+            let plan = locate(&config)?
+                .weights(config.model.quant, crate::backend::cpu::probe, &model::stderr_bar())?
+                .plan;
             print(opencl::program_source(&plan, &config.compute, target.as_deref())?)
         }
     }
@@ -86,7 +88,7 @@ fn locate(config: &Config) -> Result<Source> {
 }
 
 fn open(source: &Source, quant: Quant, config: &Config) -> Result<(Weights, Box<dyn Backend>)> {
-    let weights = source.weights(quant, &model::stderr_bar())?;
+    let weights = source.weights(quant, crate::backend::cpu::probe, &model::stderr_bar())?;
     let opened = backend::open(&weights.plan, &config.compute)?;
     status::device_notices(&opened.notices);
     Ok((weights, opened.backend))

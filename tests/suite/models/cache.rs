@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use mica::backend::cpu::probe;
 use mica::model::{Cancelled, Progress, Source, Weights};
 use mica::quant::Quant;
 use serde_json::json;
@@ -19,7 +20,7 @@ fn load(scratch: &Scratch) -> (Weights, Vec<Progress>) {
         ControlFlow::Continue(())
     };
     let source = Source::open(scratch.path()).unwrap();
-    let weights = source.weights_in(&scratch.path().join("converted"), Quant::Q4, &watcher);
+    let weights = source.weights_in(&scratch.path().join("converted"), Quant::Q4, probe, &watcher);
     (weights.unwrap(), reports.into_inner().unwrap())
 }
 
@@ -64,14 +65,14 @@ fn a_changed_source_is_converted_again_in_the_same_place() {
     assert!(matrix_bytes(&after.plan) != matrix_bytes(&before.plan));
     scratch.edit("config.json", json!({"rope_theta": 9.0}));
     assert_ne!(load(&scratch).0.identity, after.identity);
-    assert_eq!(files(&scratch), ["lock", "q4.weights", "source"]);
+    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
 }
 
 #[test]
 fn damaged_weights_are_made_again() {
     let scratch = Scratch::granite();
     let right = matrix_bytes(&load(&scratch).0.plan);
-    let path = folder(&scratch).join("q4.weights");
+    let path = folder(&scratch).join("q4.tiles");
     let whole = fs::read(&path).unwrap();
     let mut zeroed = whole.clone();
     zeroed[8192..][..4096].fill(0);
@@ -88,7 +89,7 @@ fn several_first_runs_at_once_agree() {
         [(); 4].map(|()| scope.spawn(|| load(&scratch).0.plan)).map(|run| run.join().unwrap())
     });
     assert!(plans.iter().all(|plan| matrix_bytes(plan) == matrix_bytes(&plans[0])));
-    assert_eq!(files(&scratch), ["lock", "q4.weights", "source"]);
+    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
 }
 
 #[test]
@@ -99,10 +100,10 @@ fn a_cancelled_or_killed_conversion_leaves_nothing_behind() {
         _ => ControlFlow::Break(()),
     };
     let source = Source::open(scratch.path()).unwrap();
-    let cancelled = source.weights_in(&scratch.path().join("converted"), Quant::Q4, &stop);
+    let cancelled = source.weights_in(&scratch.path().join("converted"), Quant::Q4, probe, &stop);
     assert!(cancelled.is_err_and(|error| error.is::<Cancelled>()));
     assert_eq!(files(&scratch), ["lock", "source"]);
     fs::write(folder(&scratch).join(".tmpKILLED"), "half").unwrap();
     load(&scratch);
-    assert_eq!(files(&scratch), ["lock", "q4.weights", "source"]);
+    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
 }

@@ -1,6 +1,6 @@
 //! Repacking and quantising.
 
-use mica::quant::{ENCODINGS, Encoding, Format, Matrix, Row, pack};
+use mica::quant::{ENCODINGS, Encoding, Format, Matrix, Moments, Row, pack, pack_with};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -45,6 +45,36 @@ fn quantising_beats_plain_rounding_and_keeps_zeros() {
         let error = root_mean_square(floats.iter().zip(found).map(|(a, b)| a - b).skip(32));
         assert!(error < gain * plain, "{format:?}: {error} against {plain}");
     }
+}
+
+#[test]
+fn feedback_moves_error_to_where_inputs_do_not_go() {
+    const COLUMNS: usize = 256;
+    let mut noise = Noise(2);
+    let directions = noise.values(8 * COLUMNS, 0.0, 1.0);
+    let mut inputs = noise.values(400 * COLUMNS, 0.0, 1.0);
+    for input in inputs.chunks_mut(COLUMNS) {
+        for direction in directions.chunks(COLUMNS) {
+            let amount = noise.value();
+            input.iter_mut().zip(direction).for_each(|(value, along)| *value += amount * along);
+        }
+    }
+    let (samples, unseen) = inputs.split_at(300 * COLUMNS);
+    let exact = noise.values(32 * COLUMNS, 0.0, 1.0);
+    let error = |feedback| {
+        let row = |row| Row::floats(&exact[row * COLUMNS..][..COLUMNS]);
+        let tiles = pack_with(Format::Q4_0, [32, COLUMNS], feedback, row);
+        let found = weights(&Matrix::new(Format::Q4_0, [1, 32, COLUMNS], tiles.into()).unwrap());
+        let errors: Vec<_> = found.iter().zip(&exact).map(|(a, b)| a - b).collect();
+        let output = |input: &[f32], row: &[f32]| input.iter().zip(row).map(|(a, b)| a * b).sum();
+        let outputs = unseen
+            .chunks(COLUMNS)
+            .flat_map(|x| errors.chunks(COLUMNS).map(move |row| output(x, row)));
+        root_mean_square(outputs.collect::<Vec<f32>>().into_iter())
+    };
+    let feedback = Moments::new(samples, COLUMNS).feedback(&[1.0; COLUMNS]);
+    let (plain, guided) = (error(None), error(Some(&feedback)));
+    assert!(guided < 0.75 * plain, "{guided} against {plain}");
 }
 
 #[test]

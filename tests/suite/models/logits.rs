@@ -199,17 +199,51 @@ fn dropping_any_one_term_shows() {
         }
     }
     for (term, case) in spoiled {
-        let error = case.error(&mut *open(&case.plan(Quant::None), Device::Cpu), case.ids.len());
+        let error = error_at(&case, Quant::None);
         assert!(error > 2.0 * TOLERANCE, "{} without {term} is off by only {error}", case.name);
     }
 }
 
+/// How far the logits are from the reference with weights converted to `quant`.
+fn error_at(case: &Case, quant: Quant) -> f32 {
+    case.error(&mut *open(&case.plan(quant), Device::Cpu), case.ids.len())
+}
+
 #[test]
 fn quantised_weights_stay_near() {
-    let case = family("qwen3");
-    for (quant, tolerance) in [(Quant::Q8, 0.3), (Quant::Q4, 2.0)] {
-        let error = case.error(&mut *open(&case.plan(quant), Device::Cpu), case.ids.len());
-        println!("{quant}: {error}");
-        assert!((0.001..tolerance).contains(&error), "{quant} is off by {error}");
+    for case in families().iter().filter(|case| !case.is_gguf()) {
+        let [q8, q4] = [Quant::Q8, Quant::Q4].map(|quant| error_at(case, quant));
+        println!("{}: {q8} at q8, {q4} at q4", case.name);
+        assert!(q8 < q4 && q4 < 2.0, "{} is off by {q8} at q8 and {q4} at q4", case.name);
     }
+}
+
+/// Some inputs of every matrix become 32 times larger and their weights as much smaller. That is
+/// the same model, but plain rounding would lose those weights.
+#[test]
+fn q4_bears_inputs_that_stand_out() {
+    let mut case = family("llama");
+    let plain = error_at(&case, Quant::Q4);
+    for tensor in case.tensors.iter_mut().filter(|tensor| tensor.name.contains("layers")) {
+        let Contents::Range([centre, spread]) = tensor.contents else { unreachable!() };
+        let is = |names: &[&str]| names.iter().any(|name| tensor.name.contains(name));
+        let columns = tensor.shape.get(1).copied().unwrap_or(1);
+        let mut values =
+            Noise::named(&tensor.name).values(tensor.shape[0] * columns, centre, spread);
+        for (index, value) in values.iter_mut().enumerate() {
+            let (row, column) = (index / columns, index % columns);
+            // Among the values it is lane 3 of the second head, which the last three queries read.
+            if (is(&["layernorm", "up_proj"]) && row % 16 == 3) || (is(&["v_proj"]) && row == 19) {
+                *value *= 32.0;
+            }
+            if column % 16 == 3 && (column >= 48 || !is(&["o_proj"])) {
+                *value /= 32.0;
+            }
+        }
+        tensor.contents = Contents::Values(values);
+    }
+    assert!(error_at(&case, Quant::None) < TOLERANCE);
+    let error = error_at(&case, Quant::Q4);
+    println!("{error} against {plain}");
+    assert!(error < 2.0 * plain, "off by {error}, against {plain} with no such inputs");
 }

@@ -11,6 +11,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use mica::backend::cpu::probe;
 use mica::model::{Plan, Source, UNWATCHED, Weights};
 use mica::quant::Quant;
 use serde::de::DeserializeOwned;
@@ -61,7 +62,7 @@ impl Scratch {
     }
 
     fn load(&self, model: &Path, quant: Quant) -> Result<Weights> {
-        Source::open(model)?.weights_in(&self.path().join("converted"), quant, UNWATCHED)
+        Source::open(model)?.weights_in(&self.path().join("converted"), quant, probe, UNWATCHED)
     }
 }
 

@@ -135,9 +135,8 @@ pub fn random_matrix(encoding: &Encoding, size: [usize; 3], seed: u64) -> Matrix
             }
         } else {
             let weights = noise.values(rows * columns, 0.0, spread);
-            bytes.extend(pack(format, [rows, columns], |row| Row {
-                encoding: Encoding::named("F32").unwrap(),
-                bytes: bytemuck::cast_slice(&weights[row * columns..][..columns]).into(),
+            bytes.extend(pack(format, [rows, columns], |row| {
+                Row::floats(&weights[row * columns..][..columns])
             }));
         }
     }
