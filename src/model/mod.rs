@@ -2,7 +2,7 @@
 //!
 //! [`locate`] finds or downloads a model's files. Their settings become a `Spec`, which with their
 //! tensors gives a `Blueprint`: a plan whose matrices are still recipes. [`cache`] follows those
-//! once and maps the result ever after.
+//! once, with `calibrate` to guide any rounding to 4 bits, and maps the result ever after.
 
 mod blueprint;
 pub mod cache;

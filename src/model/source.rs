@@ -37,7 +37,7 @@ impl Name {
             return Ok(Self::Path(path.components().collect()));
         }
         match hub::Id::parse(name) {
-            Some(id) => Ok(Self::Hub(id)),
+            Some(id) => Ok(Self::Hub(id.spelled_as_cached()?)),
             None if name.contains(['/', '\\', '.']) => Ok(Self::Path(std::path::absolute(path)?)),
             None => bail!(
                 "{name:?} is not a folder, a GGUF file, a hub id (owner/name) or an alias ({})",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Id, cache, is_model_gguf};
+use super::{Id, is_model_gguf, repositories};
 use crate::model::disk;
 use crate::model::family::Family;
 use crate::model::files::{Container, Keys, gguf, read_json, safetensors};
@@ -67,10 +67,8 @@ pub fn list() -> Result<Vec<Local>> {
         Family::named(&config.require::<String>("model_type")?, Container::Safetensors)
     };
     let mut models = Vec::new();
-    for folder in disk::entries(&cache()?) {
-        let name = folder.file_name().and_then(|name| name.to_str()?.strip_prefix("models--"));
-        let Some(id) = name.and_then(|name| Id::parse(&name.replace("--", "/"))) else { continue };
-        for snapshot in snapshots(&folder) {
+    for id in repositories()? {
+        for snapshot in snapshots(&id.folder()?) {
             models.extend(Local::folder(&id, &snapshot).filter(|local| runs(local).is_ok()));
             let ggufs = files(&snapshot).into_iter().filter(|file| is_model_gguf(file));
             models.extend(ggufs.filter_map(|file| Local::gguf(&id, &snapshot, &file)));

@@ -41,6 +41,16 @@ impl Id {
             .then(|| Self { repository: repository.to_owned(), gguf: gguf.map(str::to_owned) })
     }
 
+    /// The hub ignores letter case, so a model that is there in another must not come twice.
+    pub(super) fn spelled_as_cached(self) -> Result<Self> {
+        let mut cached = repositories()?.into_iter().map(|id| id.repository);
+        let same = cached.find(|other| other.eq_ignore_ascii_case(&self.repository));
+        Ok(match same {
+            Some(repository) if !self.folder()?.exists() => Self { repository, ..self },
+            _ => self,
+        })
+    }
+
     fn folder_name(&self) -> String {
         format!("models--{}", self.repository.replace('/', "--"))
     }
@@ -69,6 +79,14 @@ impl fmt::Display for Id {
         formatter.write_str(&self.repository)?;
         self.gguf.iter().try_for_each(|gguf| write!(formatter, ":{gguf}"))
     }
+}
+
+/// Those that have a folder in the cache.
+fn repositories() -> Result<Vec<Id>> {
+    let id = |folder: PathBuf| {
+        Id::parse(&folder.file_name()?.to_str()?.strip_prefix("models--")?.replace("--", "/"))
+    };
+    Ok(super::disk::entries(&cache()?).into_iter().filter_map(id).collect())
 }
 
 fn is_gguf(file: &str) -> bool {

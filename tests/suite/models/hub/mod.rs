@@ -95,7 +95,7 @@ fn a_model_is_downloaded_at_first_use_and_then_needs_no_request() {
     user.mica(&bench).assert().success();
     assert_eq!(user.requests(SHARD), [0]);
     user.mica(&bench).assert().success();
-    user.pull().env("HF_HUB_OFFLINE", "1").assert().success();
+    user.mica(&["models", "pull", "Maker/TINY"]).env("HF_HUB_OFFLINE", "1").assert().success();
     assert_fails(
         user.mica(&["models", "pull", "maker/other"]).env("HF_HUB_OFFLINE", "1"),
         "HF_HUB_OFFLINE",
