@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Scratch, merged, reference};
 use crate::support::files::{Tensor, gguf, safetensors};
-use crate::support::{Noise, real_model};
+use crate::support::{Noise, real_model, skip};
 
 const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const GRANITE: &str = "ibm-granite/granite-3.3-2b-instruct";
@@ -133,6 +133,12 @@ fn open(plan: &Arc<Plan>, device: Device) -> Box<dyn Backend> {
     backend::open(plan, &backend::Settings { device, threads: 0 }).unwrap().backend
 }
 
+/// Without an OpenCL device, the test is skipped.
+fn opencl() -> Option<Device> {
+    let device = Device::OpenCl(None);
+    device.find().map(|_| device).map_err(|error| skip(&error.to_string())).ok()
+}
+
 fn families() -> Vec<Case> {
     reference("families.jsonl")
 }
@@ -164,6 +170,29 @@ fn smollm_on_the_cpu() {
 fn granites_on_the_cpu() {
     check_real(GRANITE_MOE, Device::Cpu);
     check_real(GRANITE, Device::Cpu);
+}
+
+/// A GGUF gives the same steps as its safetensors, and each plan costs a build of its kernels.
+#[test]
+fn every_family_through_opencl() {
+    let Some(device) = opencl() else { return };
+    for case in families().iter().filter(|case| !case.is_gguf()) {
+        case.check(&case.plan(Quant::None), device);
+    }
+}
+
+#[test]
+fn smollm_through_opencl() {
+    let Some(device) = opencl() else { return };
+    check_real(SMOLLM, device);
+}
+
+#[test]
+#[ignore = "it needs 8 GB of models"]
+fn granites_through_opencl() {
+    let Some(device) = opencl() else { return };
+    check_real(GRANITE_MOE, device);
+    check_real(GRANITE, device);
 }
 
 #[test]

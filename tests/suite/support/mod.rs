@@ -22,7 +22,7 @@ pub fn skip(reason: &str) {
     assert!(std::env::var_os("MICA_TEST_REQUIRE_ALL").is_none(), "may not be skipped: {reason}");
     // Unlike `eprintln!`, this is not captured, so it shows although the test passes.
     let test = std::thread::current();
-    writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap_or_default()).unwrap();
+    writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap_or_default()).ok();
 }
 
 /// The folder of a downloaded model. Without one, the test is skipped.
