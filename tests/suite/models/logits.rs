@@ -172,8 +172,18 @@ fn granites_on_the_cpu() {
     check_real(GRANITE, Device::Cpu);
 }
 
-/// A GGUF gives the same steps as its safetensors, and each plan costs a build of its kernels.
+/// Each plan costs a build of its kernels, and these three have every kind of step between them.
 #[test]
+fn three_families_through_opencl() {
+    let Some(device) = opencl() else { return };
+    for case in ["granite", "qwen3-moe", "gpt-oss-mxfp4"].map(family) {
+        case.check(&case.plan(Quant::None), device);
+    }
+}
+
+/// A GGUF gives the same steps as its safetensors.
+#[test]
+#[ignore = "it builds ten programs"]
 fn every_family_through_opencl() {
     let Some(device) = opencl() else { return };
     for case in families().iter().filter(|case| !case.is_gguf()) {
