@@ -246,6 +246,16 @@ fn a_killed_program_has_already_saved_what_it_showed() {
 }
 
 #[test]
+fn no_key_is_held_back_after_a_resize_or_in_a_long_burst() {
+    let mock = Mock::echo();
+    let mut pty = start(&mock.command());
+    for columns in 60..70 {
+        pty.resize(columns, 24).send(&format!("k{columns} ")).shows(&format!("k{columns}"));
+    }
+    pty.send(&format!("{} end", "x".repeat(1500))).shows("end");
+}
+
+#[test]
 fn the_last_tokens_of_a_burst_are_shown() {
     let mock = Mock::new(|exchange| {
         (0..3000).for_each(|number| {
