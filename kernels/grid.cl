@@ -25,6 +25,7 @@ INLINE uint step_items(void) { return get_num_groups(0) * FEW_WARPS * LANES; }
 typedef struct {
     Memory memory;
     global const uchar *arenas[4];
+    volatile local uint *is_holding;  // see `hold_feeder`
     uint step;
     uint arrivals;  // what the counter reads once every group has finished the last step
 #if RING_SLOTS
@@ -45,7 +46,9 @@ INLINE global const uchar *matrix_of(const Grid *grid, Step step) {
 INLINE void arrive(Grid *grid) {
     sync_step();
     grid->arrivals += get_num_groups(0);
-    if (item() == 0) signal_groups(grid->memory.tables);
+    if (item() != 0) return;
+    signal_groups(grid->memory.tables);
+    *grid->is_holding = false;
 }
 
 // Waits until every group has arrived. Each step does so once, as late as it can.
@@ -83,12 +86,31 @@ INLINE void open_ring(Grid *grid, local Ring *ring) {
         init_signal(ring->filled + item(), FEW_WARPS);
         init_signal(ring->emptied + item(), FEW_WARPS);
         ring->routed_step = 0;
+        *grid->is_holding = false;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 INLINE void next_slot(Grid *grid) {
     if (++grid->slot == RING_SLOTS) grid->slot = 0, grid->round++;
+}
+
+// More copies in flight than memory can serve would only queue ahead of the steps' own loads.
+#define STAGES_IN_FLIGHT (RING_SLOTS < 3 ? RING_SLOTS : 3)
+// Holding is only a courtesy, which the feeder drops after this many dozes.
+#define HOLD_LIMIT 200
+
+// A group's signal waits for every copy that it has in flight. So from a step's last stage until
+// the signal, the feeder starts none.
+INLINE void hold_feeder(Grid *grid) {
+    if (grid && item() == 0) *grid->is_holding = true;
+}
+
+INLINE void await_quiet(Grid *grid) {
+    _Pragma("unroll 1") for (uint dozes = 0; *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
+    local Signal *filled = grid->ring->filled + grid->slot;
+    if (grid->slot >= STAGES_IN_FLIGHT) await_signal(filled - STAGES_IN_FLIGHT, grid->round);
+    else if (grid->round > 0) await_signal(filled + RING_SLOTS - STAGES_IN_FLIGHT, grid->round - 1);
 }
 
 // The feeder's part in a step. Each of its lanes serves one warp.
@@ -104,6 +126,7 @@ INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix
         Run run = run_of(kind, matrix, job_of(kind, memory, index), lane(), routes);
         _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++, next_slot(grid)) {
             if (grid->round > 0) await_signal(grid->ring->emptied + grid->slot, grid->round - 1);
+            await_quiet(grid);
             local Signal *filled = grid->ring->filled + grid->slot;
             announce_bytes(filled, run.unit < run.end ? header + blocks : 0);
             if (run.unit >= run.end) continue;
@@ -135,6 +158,7 @@ INLINE void release_unit(Grid *grid) {
 
 #else
 
+INLINE void hold_feeder(Grid *grid) {}
 INLINE void publish_routes(Grid *grid) {}
 INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) { return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks); }
 INLINE void release_unit(Grid *grid) {}

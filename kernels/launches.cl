@@ -11,10 +11,11 @@ INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLo
         return;
     }
 #if RESIDENT
-    uint jobs = attend_job_count(kind, memory);
-    if (get_group_id(0) >= jobs) await_inputs(grid);
+    // The last groups go first: they had the least of the step before, so they can prepare meanwhile.
+    uint jobs = attend_job_count(kind, memory), first = get_num_groups(0) - 1 - get_group_id(0);
+    if (first >= jobs) await_inputs(grid);
     // Waiting again for a later job returns at once, and is the sync that frees the local memory.
-    for (uint index = get_group_id(0); index < jobs; index += get_num_groups(0))
+    for (uint index = first; index < jobs; index += get_num_groups(0))
         attend_keys(kind, false, step, memory, attend_job(kind, memory, index), shared, grid);
     if (key_splits(kind, memory) > 1) {
         arrive(grid);
@@ -79,10 +80,13 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
 
 typedef struct {
     StepLocal step;
+    uint is_holding;
 #if RING_SLOTS
     Ring ring;
 #endif
 } ResidentLocal;
+
+INLINE uint step_after(Batch batch, uint step) { return step + 1 == batch.leading_steps ? STEP_COUNT - 1 : step + 1; }
 
 #define RUN_CASE(number) \
     case number: run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); break;
@@ -95,11 +99,11 @@ typedef struct {
 KERNEL(RESIDENT_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
                            global const uchar *arena2, global const uchar *arena3) {
     LOCAL(ResidentLocal, shared);
-    Grid grid = {MEMORY, {arena0, arena1, arena2, arena3}};
+    Grid grid = {MEMORY, {arena0, arena1, arena2, arena3}, &shared->is_holding};
 #if RING_SLOTS
     open_ring(&grid, &shared->ring);
     if (warp() == FEW_WARPS) {
-        for (; grid.step < STEP_COUNT && batch.rows > 0 && lane() < FEW_WARPS; grid.step++) {
+        for (; grid.step < STEP_COUNT && batch.rows > 0 && lane() < FEW_WARPS; grid.step = step_after(batch, grid.step)) {
             const Step step = STEPS[grid.step];
             switch (step.kind) { EACH_KIND(FEED_CASE) }
         }
@@ -111,7 +115,7 @@ KERNEL(RESIDENT_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, g
         await_inputs(&grid);
         return;
     }
-    for (; grid.step < STEP_COUNT; grid.step++) {
+    for (; grid.step < STEP_COUNT; grid.step = step_after(batch, grid.step)) {
         const Step step = STEPS[grid.step];
         if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
         switch (step.kind) { EACH_KIND(RUN_CASE) }

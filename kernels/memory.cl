@@ -7,6 +7,7 @@ enum { HALF_SCALES, EXPONENT_SCALES, TWO_LEVEL_SCALES };
 typedef struct {
     uint type, bits, group, scales;
     bool offsets, tabled;
+    bool is_e2m1;  // the table is twice the values of a 4-bit float
     uint zero;  // a level is its code, or its entry in the table, less this
     uint table[4];
     uint block_bytes, header_bytes, scales_at, offsets_at;
@@ -39,7 +40,7 @@ typedef struct {
 typedef struct {
     uint rows, outputs, query_tiles, key_splits;
     uint rows_at, outputs_at, query_tiles_at;  // words into the tables
-    uint timed;
+    uint leading_steps, timed;
 } Batch;
 
 typedef struct {

@@ -69,7 +69,7 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
         SCRATCH(float2, memory, HEADS)[(row * (QUERY_WIDTH + 2 * KV_WIDTH) + output) / 2] = pair;
         break;
     case ROUTE:
-        SCRATCH(float2, memory, SCORES)[(row * ROUTER_WIDTH + output) / 2] = pair;
+        SCRATCH(float2, memory, SCORES)[(row * ROUTER_WIDTH + output) / 2] = (float2)(ranked_score(pair.x), ranked_score(pair.y));
         break;
     case SWIGLU:
     case CLAMPED_SWIGLU:

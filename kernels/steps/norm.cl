@@ -67,6 +67,10 @@ INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, loc
         stage_rows(kind, 1, memory, job, 0, weights, staged, sums);
         return;
     }
+    if (kind.ending != LOGITS) {
+        global const float *rows = SCRATCH(float, memory, RESIDUAL) + job.first_row * WIDTH;
+        _Pragma("unroll 1") for (uint at = NORM_ROWS * WIDTH + 8 * item(); at < job.rows * WIDTH; at += 8 * NORM_ITEMS) prefetch_near(rows + at);
+    }
     _Pragma("unroll 1") for (uint first = 0; first < job.rows; first += NORM_ROWS)
         stage_rows(kind, NORM_ROWS, memory, job, first, weights, staged, sums);
 }

@@ -6,8 +6,14 @@
 typedef struct {
     float temperature, top_p, min_p, penalty;
     uint top_k, seed_low, seed_high;
-    uint penalised_at, penalised_count, allowed_at;  // words into the picks; 0 allows every token
+    uint penalised_at, penalised_count, allowed_at;  // words into the lists; 0 allows every token
 } Pick;
+
+// Passed by value, which spares most tokens a copy to the device.
+typedef struct {
+    Pick picks[PICKS_AT_ONCE];
+    uint first, outputs;
+} Picks;
 
 // What a pass over the logits finds: the token with the highest key, and a weight and a count.
 typedef struct {
@@ -57,14 +63,18 @@ INLINE float4 allowed_logits(global const float *logits, global const uint *allo
 INLINE float lane_of(float4 four, uint i) { return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w; }
 
 // Writes a token for each output, and after them the counter of a resident launch.
-KERNEL(PICK_WARPS) pick(global float *logits, global const uint *picks, global const uint *tables, global uint *tokens) {
+KERNEL(PICK_WARPS) pick(global float *logits, const Picks some, global const uint *lists, global const uint *tables, global uint *tokens) {
     local Tally tallies[PICK_ITEMS];
     const Tally nothing = {-INFINITY, NO_TOKEN, 0, 0};
-    Pick pick = ((global const Pick *)picks)[get_group_id(0)];
-    global const uint *allowed = pick.allowed_at ? picks + pick.allowed_at : 0;
-    logits += (ulong)get_group_id(0) * LOGITS_STRIDE;
+    uint output = some.first + get_group_id(0);
+    // Chosen in a loop, since an index would have some compilers copy the whole argument.
+    Pick pick = some.picks[0];
+    UNROLL for (uint i = 1; i < PICKS_AT_ONCE; i++)
+        if (i == get_group_id(0)) pick = some.picks[i];
+    global const uint *allowed = pick.allowed_at ? lists + pick.allowed_at : 0;
+    logits += (ulong)output * LOGITS_STRIDE;
     for (uint i = item(); i < pick.penalised_count; i += PICK_ITEMS) {
-        global float *logit = logits + picks[pick.penalised_at + i];
+        global float *logit = logits + lists[pick.penalised_at + i];
         *logit = *logit > 0 ? *logit / pick.penalty : *logit * pick.penalty;
     }
     barrier(CLK_GLOBAL_MEM_FENCE);
@@ -100,6 +110,6 @@ KERNEL(PICK_WARPS) pick(global float *logits, global const uint *picks, global c
         if (is_open) bar = logits[token = ahead.token];
         is_open &= bar < best.key;
     }
-    if (item() == 0) tokens[get_group_id(0)] = token;
-    if (get_global_id(0) == 0) tokens[get_num_groups(0)] = tables[0];
+    if (item() == 0) tokens[output] = token;
+    if (get_global_id(0) == 0) tokens[some.outputs] = tables[0];
 }

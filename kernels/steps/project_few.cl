@@ -19,6 +19,7 @@ INLINE bool has_ending(const Kind kind, Job job) {
 }
 
 INLINE Ending prepare_job_ending(const Kind kind, Step step, Memory memory, Job job, local const Route *routes) {
+    if (!has_ending(kind, job)) return (Ending){0};
     uint row = job.first_row + ending_row(kind), output = (job.first_tile + ending_tile(kind)) * TILE_ROWS + item() % 8 * 2;
     if (!kind.routed) return prepare_ending(kind, false, memory, row, output, 1, bias_of(kind, step, memory, 0, output));
     routes += row * ACTIVE_EXPERTS;
@@ -41,31 +42,30 @@ INLINE float2 total_of(const Kind kind, local const float2 *sums) {
     return totals[0] + totals[1];
 }
 
-// The first row of the run's input, from the run's next block on.
-INLINE Bytes run_input(const Kind kind, Memory memory, Job job, Run run, local const FewLocal *shared) {
-    uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
-    Bytes start = kind.input == FROM_NORM ? local_bytes(shared->staged)
-                                          : global_bytes(input_of(kind, memory) + row * FEW_STRIDE(kind.columns));
-    return skip(start, run.unit * kind.unit_blocks * BLOCK_COLUMNS * 2);
-}
+#define EACH_BLOCK UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++) if (block < kind.unit_blocks)
 
-// Gets the job's input near, once earlier steps have written it.
-INLINE void fetch_input(const Kind kind, Step step, Memory memory, Job job, Run run, bool is_staged, local FewLocal *shared) {
-    if (kind.input == FROM_NORM) {
-        if (!is_staged) stage_normed(kind, step, memory, job, shared->staged, shared->squares);
-    } else if (longest_run(kind) > 1 && run.unit < run.end) {
-        global const uchar *input = run_input(kind, memory, job, run, shared).far;
-        uint bytes = (run.end - run.unit) * kind.unit_blocks * BLOCK_COLUMNS * 2;
-        for (uint at = 32 * lane(); at < bytes; at += 32 * LANES) prefetch_near(input + at);
-    }
+INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.unit < run.end; }
+
+// The input for one of a run's units. Past the end it loads the last again, which is cheaper than a branch.
+INLINE void load_inputs(const Kind kind, Memory memory, Job job, Run run, uint unit, local const FewLocal *shared, FewInput *inputs) {
+    const uint row_bytes = FEW_STRIDE(kind.columns) * 2;
+    uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
+    Bytes start = kind.input == FROM_NORM ? local_bytes(shared->staged) : skip(global_bytes(input_of(kind, memory)), row * row_bytes);
+    start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * BLOCK_COLUMNS * 2);
+    EACH_BLOCK inputs[block] = load_few_input(skip(start, block * BLOCK_COLUMNS * 2), row_bytes, job.rows);
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
+//
+// Arrays are set on every path here. One that is not keeps its registers through every other step
+// of a resident launch.
 INLINE void project_few(const Kind kind, Step step, Memory memory, global const uchar *matrix, local FewLocal *shared, Grid *grid) {
-    bool is_waiting = true;
-    if (kind.routed && !(grid && sums_routes(kind))) {
+    // Unless experts must be chosen first, a resident launch unpacks its first unit before it waits.
+    const bool chooses = kind.routed && !(grid && sums_routes(kind)), waits_late = grid && !chooses;
+    const bool is_staged = kind.input == FROM_NORM;
+    bool is_waiting = !chooses;
+    if (chooses) {
         await_inputs(grid);
-        is_waiting = false;
         choose_routes(memory, 0, memory.batch.rows, shared->routes);
         publish_routes(grid);
     }
@@ -76,31 +76,32 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         FewSums sums = {0};
         Ending ending = {0};
-        if (!grid) fetch_input(kind, step, memory, job, run, false, shared);
+        FewInput inputs[UNIT_BLOCKS] = {0};
+        if (is_staged && !waits_late && (!grid || staged_row != job.first_row)) {
+            stage_normed(kind, step, memory, job, shared->staged, shared->squares);
+            staged_row = job.first_row;
+        }
 
         _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++) {
-            Fragment fragments[UNIT_BLOCKS];
+            Fragment fragments[UNIT_BLOCKS] = {0};
             Unit unit = take_unit(kind, run, grid);
-            // An idle warp sets its fragments too, or their registers stay reserved through every other step.
-            UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++) fragments[block] = (Fragment){0};
-            if (is_even(kind) || run.unit < run.end)
-                UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++)
-                    if (block < kind.unit_blocks) fragments[block] = unpack_fragment(kind.format, later_block(kind.format, unit, block));
+            if (has_unit(kind, run)) EACH_BLOCK fragments[block] = unpack_fragment(kind.format, later_block(kind.format, unit, block));
+            if (i > 0 && i + 1 == longest_run(kind) && index + get_num_groups(0) >= job_count(kind, memory)) hold_feeder(grid);
             release_unit(grid);
             if (i == 0) {
-                // The first unit is unpacked by now, in time that would have gone on waiting.
                 if (is_waiting) await_inputs(grid);
                 is_waiting = false;
-                if (has_ending(kind, job)) ending = prepare_job_ending(kind, step, memory, job, shared->routes);
-                if (grid) fetch_input(kind, step, memory, job, run, staged_row == job.first_row, shared);
-                staged_row = job.first_row;
+                ending = prepare_job_ending(kind, step, memory, job, shared->routes);
+                if (is_staged && waits_late && staged_row != job.first_row) {
+                    stage_normed(kind, step, memory, job, shared->staged, shared->squares);
+                    staged_row = job.first_row;
+                }
+                if (!is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
             }
-            if (is_even(kind) || run.unit < run.end) {
-                Bytes input = run_input(kind, memory, job, run, shared);
-                UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++)
-                    if (block < kind.unit_blocks)
-                        multiply_few(&sums, fragments[block], skip(input, block * BLOCK_COLUMNS * 2), FEW_STRIDE(kind.columns) * 2, job.rows);
-            }
+            // An input in global memory is loaded a unit ahead, to arrive while that unit is unpacked.
+            if (is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
+            if (has_unit(kind, run)) EACH_BLOCK multiply_few(&sums, fragments[block], inputs[block], FEW_STRIDE(kind.columns) * 2, job.rows);
+            if (!is_staged && i + 1 < longest_run(kind)) load_inputs(kind, memory, job, run, run.unit + 1, shared, inputs);
         }
 
         store_few_sums(&sums, shared->sums[turn] + warp() * WARP_SUMS);

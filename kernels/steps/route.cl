@@ -2,19 +2,17 @@
 
 #define ROUTER_WIDTH (CEIL_DIV(EXPERTS, TILE_ROWS) * TILE_ROWS)
 
-// NaN ranks first, so that it is chosen and shows in the logits.
-INLINE float rank_key(float score) { return isnan(score) ? INFINITY : score; }
+// NaN is stored as infinity, so that it has a rank, is chosen, and makes the weights NaN.
+INLINE float ranked_score(float score) { return isnan(score) ? INFINITY : score; }
 
 // Fills in `routes` for some rows, best first. Each expert counts those ahead of it.
 INLINE void choose_routes(Memory memory, uint first_row, uint rows, local Route *routes) {
     for (uint index = item(); index < rows * EXPERTS; index += FEW_WARPS * LANES) {
         uint row = index / EXPERTS, expert = index % EXPERTS, rank = 0;
         global const float *scores = SCRATCH(float, memory, SCORES) + (first_row + row) * ROUTER_WIDTH;
-        float score = scores[expert], key = rank_key(score);
-        _Pragma("unroll 32") for (uint other = 0; other < EXPERTS; other++) {
-            float rival = rank_key(scores[other]);
-            rank += rival > key || (rival == key && other < expert);
-        }
+        float score = scores[expert];
+        _Pragma("unroll 32") for (uint other = 0; other < EXPERTS; other++)
+            rank += other < expert ? scores[other] >= score : scores[other] > score;
         if (rank < ACTIVE_EXPERTS) routes[row * ACTIVE_EXPERTS + rank] = (Route){expert, score};
     }
     sync_step();

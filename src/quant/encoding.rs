@@ -29,7 +29,8 @@ enum Blocks {
 const IQ4_LEVELS: Levels =
     Levels::Table([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]);
 /// Twice the values of a 4-bit float, which makes them whole; the scale is halved to match.
-const FP4_LEVELS: Levels = Levels::Table([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]);
+pub const FP4_LEVELS: Levels =
+    Levels::Table([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]);
 
 /// Every type that mica reads.
 #[rustfmt::skip]

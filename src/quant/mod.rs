@@ -9,7 +9,7 @@ mod pack;
 mod quantise;
 mod strip;
 
-pub use encoding::{ENCODINGS, Encoding};
+pub use encoding::{ENCODINGS, Encoding, FP4_LEVELS};
 pub use feedback::{Feedback, Moments};
 pub use format::*;
 pub use matrix::Matrix;

@@ -9,7 +9,8 @@ use crate::backend::{PAGE_POSITIONS, Pick, Span};
 /// The tables begin with a resident launch's counter, on a cache line of its own. Sending them
 /// thus clears it.
 const COUNTER_WORDS: usize = 32;
-const PICK_WORDS: usize = 10;
+/// As many as fit in the 1,024 bytes of arguments that every device takes.
+pub const PICKS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -21,12 +22,14 @@ pub struct Batch {
     rows_at: u32,
     outputs_at: u32,
     query_tiles_at: u32,
+    /// How many steps run before the last. A trial leaves the rest out.
+    pub leading_steps: u32,
     /// Asks a resident launch to note when each step begins.
     pub timed: u32,
 }
 
 impl Batch {
-    pub fn encode(spans: &[Span], layout: &Layout) -> (Self, Vec<u32>) {
+    pub fn encode(spans: &[Span], layout: &Layout, leading_steps: usize) -> (Self, Vec<u32>) {
         let Layout { shape, tuning, .. } = layout;
         let row_count: usize = spans.iter().map(|span| span.tokens.len()).sum();
         let tile_queries = tuning.tile_queries(!layout.is_few(row_count), shape.head_dim);
@@ -70,27 +73,60 @@ impl Batch {
             rows_at: append(rows.as_flattened()),
             outputs_at: append(&outputs),
             query_tiles_at: append(tiles.as_flattened()),
+            leading_steps: leading_steps as u32,
             timed: 0,
         };
         (batch, words)
     }
 }
 
-pub fn encode_picks(picks: &[Pick], layout: &Layout) -> Vec<u32> {
-    let mut words = vec![0; picks.len() * PICK_WORDS];
-    for (index, pick) in picks.iter().enumerate() {
-        let penalised_at = words.len() as u32;
-        words.extend(pick.penalised);
-        let allowed_at = pick.allowed.map_or(0, |allowed| {
-            let at = words.len();
-            words.extend(allowed);
-            words.resize(at + layout.logits_stride() / 32, 0);
-            at as u32
-        });
-        let settings = [pick.temperature, pick.top_p, pick.min_p, pick.penalty].map(f32::to_bits);
-        let (low, high) = (pick.seed as u32, (pick.seed >> 32) as u32);
-        let rest = [pick.top_k, low, high, penalised_at, pick.penalised.len() as u32, allowed_at];
-        words[index * PICK_WORDS..][..PICK_WORDS].copy_from_slice(&[&settings[..], &rest].concat());
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Picks {
+    picks: [[u32; 10]; PICKS_AT_ONCE],
+    first: u32,
+    outputs: u32,
+}
+
+impl Picks {
+    /// The argument of each launch, and the penalised and allowed tokens if any pick has some.
+    pub fn encode(picks: &[Pick], layout: &Layout) -> (Vec<Self>, Option<Vec<u32>>) {
+        let mut launches = vec![Self::zeroed(); picks.len().div_ceil(PICKS_AT_ONCE)];
+        // Nothing lies at 0, which stands for no mask.
+        let mut lists = vec![0];
+        for (index, pick) in picks.iter().enumerate() {
+            let penalised = if pick.penalty == 1.0 { &[] } else { pick.penalised };
+            let penalised_at = lists.len() as u32;
+            lists.extend(penalised);
+            let allowed_at = pick.allowed.map_or(0, |allowed| {
+                let at = lists.len();
+                lists.extend(allowed);
+                lists.resize(at + layout.logits_stride() / 32, 0);
+                at as u32
+            });
+            let [temperature, top_p, min_p, penalty] =
+                [pick.temperature, pick.top_p, pick.min_p, pick.penalty].map(f32::to_bits);
+            let (low, high, count) =
+                (pick.seed as u32, (pick.seed >> 32) as u32, penalised.len() as u32);
+            let (launch, place) = (&mut launches[index / PICKS_AT_ONCE], index % PICKS_AT_ONCE);
+            (launch.first, launch.outputs) = ((index - place) as u32, picks.len() as u32);
+            launch.picks[place] = [
+                temperature,
+                top_p,
+                min_p,
+                penalty,
+                pick.top_k,
+                low,
+                high,
+                penalised_at,
+                count,
+                allowed_at,
+            ];
+        }
+        (launches, (lists.len() > 1).then_some(lists))
     }
-    words
+
+    pub fn count(&self) -> usize {
+        PICKS_AT_ONCE.min((self.outputs - self.first) as usize)
+    }
 }

@@ -9,7 +9,7 @@ use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 
 use super::LANES;
-use super::batch::{Batch, encode_picks};
+use super::batch::{Batch, Picks};
 use super::devices::Device;
 use super::launches::{Launch, Name};
 use super::layout::{Layout, RESIDENT_ARENAS};
@@ -27,6 +27,8 @@ pub struct OpenCl {
     kernels: Kernels,
     queue: Queue,
     memory: Memory,
+    /// How many steps run before the last: all the others, except in a trial.
+    pub(super) leading_steps: usize,
     /// The last batch.
     batch: Batch,
     /// Whether a few rows run as one launch.
@@ -49,7 +51,7 @@ struct Memory {
     cache: Buffer,
     logits: Buffer,
     tables: Buffer,
-    picks: Buffer,
+    pick_lists: Buffer,
     tokens: Buffer,
 }
 
@@ -90,7 +92,7 @@ impl Memory {
             cache: queue.buffer(0)?,
             logits: queue.buffer(0)?,
             tables: queue.buffer(0)?,
-            picks: queue.buffer(0)?,
+            pick_lists: queue.buffer(0)?,
             tokens: queue.buffer(4 * (layout.tuning.batch_rows + 1))?,
         })
     }
@@ -124,6 +126,7 @@ impl OpenCl {
             kernels: Kernels { made: HashMap::new(), program },
             memory: Memory::upload(&queue, &layout)?,
             queue,
+            leading_steps: layout.steps.len() - 1,
             batch: Batch::default(),
             is_resident: layout.tuning.resident,
             is_unchecked: false,
@@ -139,13 +142,17 @@ impl OpenCl {
         Ok(this)
     }
 
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     pub(super) fn program(&self) -> &Program {
         &self.kernels.program
     }
 
     fn send(&mut self, spans: &[Span]) -> Result<()> {
         self.check_resident()?;
-        let (batch, tables) = Batch::encode(spans, &self.layout);
+        let (batch, tables) = Batch::encode(spans, &self.layout, self.leading_steps);
         ensure!(
             batch.rows as usize <= self.batch_rows(),
             "a batch of {} rows is too large",
@@ -185,7 +192,8 @@ impl OpenCl {
 
     /// Launches every step on its own, and shows each launch to `launched` with its step's number.
     fn launch_separately(&mut self, mut launched: impl FnMut(usize, Launched)) -> Result<()> {
-        for (number, step) in self.layout.steps.iter().enumerate() {
+        for number in (0..self.leading_steps).chain([self.layout.steps.len() - 1]) {
+            let step = &self.layout.steps[number];
             let arguments = self
                 .memory
                 .arguments(&self.batch, &[step, &self.memory.arenas[step.arena as usize]]);
@@ -298,18 +306,24 @@ impl Backend for OpenCl {
     }
 
     fn pick(&mut self, picks: &[Pick]) -> Result<Vec<u32>> {
-        self.queue.send(&mut self.memory.picks, encode_picks(picks, &self.layout))?;
-        let launch = Launch {
-            name: Name::Pick,
-            groups: picks.len(),
-            warps: pick_warps(self.layout.tuning.path),
-        };
+        let (launches, lists) = Picks::encode(picks, &self.layout);
+        if let Some(lists) = lists {
+            self.queue.send(&mut self.memory.pick_lists, lists)?;
+        }
+        let warps = pick_warps(self.layout.tuning.path);
         let mut tokens = vec![0; picks.len() + 1];
         loop {
-            let Memory { logits, picks, tables, tokens: chosen, .. } = &self.memory;
-            self.kernels.launch(&self.queue, &launch, &[logits, picks, tables, chosen])?;
+            let Memory { logits, pick_lists, tables, tokens: chosen, .. } = &self.memory;
+            for some in &launches {
+                let launch = Launch { name: Name::Pick, groups: some.count(), warps };
+                self.kernels.launch(
+                    &self.queue,
+                    &launch,
+                    &[logits, some, pick_lists, tables, chosen],
+                )?;
+            }
             self.queue.read(chosen, 0, &mut tokens)?;
-            if !self.recover(tokens[launch.groups])? {
+            if !self.recover(tokens[picks.len()])? {
                 break;
             }
         }

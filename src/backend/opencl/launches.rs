@@ -54,6 +54,12 @@ impl Layout {
         rows <= self.tuning.few_limit
     }
 
+    /// The splits of the keys in one layer, of those that a batch has. The kernels agree.
+    fn key_splits(&self, window: Option<usize>, in_batch: usize) -> usize {
+        let split = self.tuning.split_pages * PAGE_POSITIONS;
+        window.map_or(in_batch, |window| in_batch.min(window.div_ceil(split)))
+    }
+
     pub fn launches(&self, kind: usize, batch: &Batch) -> Vec<Launch> {
         let (shape, rows) = (&self.shape, batch.rows as usize);
         match &self.kinds[kind] {
@@ -120,9 +126,7 @@ impl Layout {
 
     fn attend(&self, kind: usize, window: Option<usize>, batch: &Batch) -> Vec<Launch> {
         let rows = batch.rows as usize;
-        let worthwhile = window
-            .map_or(usize::MAX, |window| window.div_ceil(self.tuning.split_pages * PAGE_POSITIONS));
-        let splits = worthwhile.min(batch.key_splits as usize);
+        let splits = self.key_splits(window, batch.key_splits as usize);
         let groups = batch.query_tiles as usize * self.shape.kv_heads * splits;
         let (attend, merge) = if self.is_few(rows) {
             (self.groups(Name::Step(kind), groups), Name::MergeFew(kind))

@@ -252,14 +252,10 @@ impl Layout {
     }
 }
 
-/// Rows that a group norms at once. Their values take up to 16 registers.
-pub fn norm_rows(shape: &Shape, tuning: &Tuning) -> usize {
-    match tuning.path {
-        // Its sum over a group has a barrier inside, which no row may skip.
-        Path::Portable => 1,
-        _ => (4 / (shape.width / 4).div_ceil(tuning.few_warps * LANES).next_power_of_two())
-            .clamp(1, tuning.few_rows),
-    }
+/// Rows that a group norms at once. More would take registers that the weights need.
+pub fn norm_rows(tuning: &Tuning) -> usize {
+    // The portable sum over a group has a barrier inside, so it takes one value at a time.
+    if tuning.path == Path::Portable { 1 } else { tuning.few_rows.min(2) }
 }
 
 /// No less than the size of `StepLocal` in `kernels/launches.cl`.

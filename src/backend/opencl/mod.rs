@@ -40,7 +40,7 @@ impl OpenCl {
         Self::open_with(
             plan,
             device,
-            Tuning::candidates(&device.limits)?,
+            Tuning::candidates(&device.limits, plan.shape.head_dim)?,
             &paths::cache_dir()?.join("kernels"),
         )
     }
@@ -98,6 +98,6 @@ pub fn program_source(plan: &Plan, settings: &Settings, target: Option<&str>) ->
         Some(target) => Limits::of_target(target)?,
         None => settings.device.find().context("name a device with --target")?.limits,
     };
-    let tuning = Tuning::candidates(&limits)?.swap_remove(0);
+    let tuning = Tuning::candidates(&limits, plan.shape.head_dim)?.swap_remove(0);
     Ok(ProgramText(&Layout::new(plan, &limits, tuning)?).to_string())
 }

@@ -3,12 +3,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::batch::PICKS_AT_ONCE;
 use super::kind::{Kind, Pipeline, Projection, Source, Weights};
 use super::layout::{Layout, MOST_SPLITS, PlacedStep, norm_rows};
 use super::tuning::Path;
 use crate::backend::PAGE_POSITIONS;
 use crate::model::plan::{Activation, Ending};
-use crate::quant::{Format, Levels, Scales};
+use crate::quant::{FP4_LEVELS, Format, Levels, Scales};
 
 macro_rules! kernels {
     ($($name:literal),*) => {
@@ -79,7 +80,7 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
         ("FEW_LIMIT", tuning.few_limit),
         ("FEW_ROWS", tuning.few_rows),
         ("FEW_WARPS", tuning.few_warps),
-        ("NORM_ROWS", norm_rows(shape, tuning)),
+        ("NORM_ROWS", norm_rows(tuning)),
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
         ("RESIDENT_WARPS", tuning.resident_warps()),
@@ -90,6 +91,7 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
         ("SPLIT_PAGES", tuning.split_pages),
         ("ATTEND_WARPS", tuning.attend_warps),
         ("ATTEND_OCTETS", tuning.attend_octets(shape.head_dim)),
+        ("PICKS_AT_ONCE", PICKS_AT_ONCE),
         ("PICK_WARPS", pick_warps(tuning.path)),
     ];
     for (name, value) in constants {
@@ -200,6 +202,7 @@ fn write_weights(f: &mut Formatter, weights: &Weights) -> fmt::Result {
         Levels::Table(levels) => {
             let [a, b, c, d]: [u32; 4] =
                 bytemuck::cast(levels.map(|level| level.cast_unsigned() ^ 128));
+            write!(f, ".is_e2m1 = {}, ", coding.levels == FP4_LEVELS)?;
             write!(f, ".zero = 128, .tabled = true, .table = {{{a}u, {b}u, {c}u, {d}u}}}}, ")
         }
     }

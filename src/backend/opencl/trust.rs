@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::OpenCl;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Span};
-use crate::model::Plan;
+use crate::model::plan::{Input, Plan, Project, Step};
 
 /// The CPU's 8-bit activations move logits by a few percent. A broken kernel moves them by about 1.
 const TOLERANCE: f32 = 0.25;
@@ -14,15 +15,34 @@ const TOLERANCE: f32 = 0.25;
 const BATCHES: [(&str, &[usize], usize); 3] =
     [("many rows", &[40], 3), ("a few rows", &[3], 3), ("one row", &[1, 1, 1], 1)];
 
-/// Gives the largest error, relative to the size of the logits.
-pub fn check(plan: &Arc<Plan>, backend: &mut dyn Backend) -> Result<f32> {
-    let mut cpu = Cpu::new(Arc::clone(plan), 0)?;
+/// Only the first layers run, as far as every kind of step has: rounding grows from layer to layer.
+pub fn check(plan: &Plan, backend: &mut OpenCl) -> Result<()> {
+    let (last, leading) = plan.steps.split_last().context("the plan is empty")?;
+    let kinds: Vec<_> = backend.layout().steps.iter().map(|step| step.kind).collect();
+    let newest =
+        (0..leading.len()).rfind(|&step| !kinds[..step].contains(&kinds[step])).unwrap_or(0);
+    let ends_layer =
+        |step: &Step| matches!(step, Step::Project(Project { input: Input::Hidden, .. }));
+    let count = leading[newest..]
+        .iter()
+        .position(ends_layer)
+        .map_or(leading.len(), |more| newest + more + 1);
+
+    let steps = leading[..count].iter().chain([last]).cloned().collect();
+    let mut cpu = Cpu::new(Arc::new(Plan { steps, rope: plan.rope.clone(), ..*plan }), 0)?;
+    backend.leading_steps = count;
+    compare(plan, backend, &mut cpu)?;
+    backend.leading_steps = leading.len();
+    Ok(())
+}
+
+fn compare(plan: &Plan, backend: &mut OpenCl, cpu: &mut Cpu) -> Result<()> {
     let vocabulary = plan.shape.vocabulary;
     let tokens: Vec<u32> =
         (1..=64).map(|index| (index * 7919 % vocabulary.min(8192)) as u32).collect();
     cpu.reserve_pages(2)?;
     backend.reserve_pages(2)?;
-    let (mut start, mut worst) = (0, 0f32);
+    let mut start = 0;
     for (name, batches, outputs) in BATCHES {
         let mut errors = Vec::new();
         for rows in batches {
@@ -43,9 +63,8 @@ pub fn check(plan: &Arc<Plan>, backend: &mut dyn Backend) -> Result<f32> {
             "its logits for {name} differ from the CPU's by {:.0}%",
             100.0 * error
         );
-        worst = worst.max(error);
     }
-    Ok(worst)
+    Ok(())
 }
 
 pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {

@@ -45,6 +45,7 @@ pub struct Tuning {
     pub ring_slots: usize,
     /// The fewest pages that are worth a split of the keys.
     pub split_pages: usize,
+    /// With many rows. On the portable path it must equal `few_warps`.
     pub attend_warps: usize,
     /// How many of a head's values, over all its queries, a warp attends to with many rows.
     pub attend_values: usize,
@@ -103,7 +104,11 @@ impl fmt::Display for Path {
 }
 
 impl Tuning {
-    pub fn new(path: Path, limits: &Limits) -> Self {
+    pub fn new(path: Path, limits: &Limits, head_dim: usize) -> Self {
+        // Larger groups hide more of a GPU's waits for memory, and need more local memory.
+        let is_roomy =
+            limits.largest_group >= 512 && limits.local_memory >= 48 << 10 && head_dim <= 128;
+        let warps = if is_roomy && limits.class != Class::Software { 16 } else { 8 };
         let portable = Self {
             path,
             local_memory: limits.local_memory.min(48 << 10),
@@ -111,12 +116,12 @@ impl Tuning {
             batch_rows: 256,
             few_limit: 16,
             few_rows: 4,
-            few_warps: 8,
+            few_warps: warps,
             unit_blocks: 4,
             resident: false,
             ring_slots: 0,
             split_pages: 2,
-            attend_warps: 8,
+            attend_warps: warps,
             attend_values: 0,
             tilings: vec![Tiling { warps: 4, panels: 1, blocks: 2, together: 1 }],
         };
@@ -150,8 +155,9 @@ impl Tuning {
     }
 
     /// The tunings to try in turn: one for each path, or the one that the environment asks for.
-    pub fn candidates(limits: &Limits) -> Result<Vec<Self>> {
-        let defaults = Path::all_for(limits).map(|path| Self::new(path, limits)).collect();
+    pub fn candidates(limits: &Limits, head_dim: usize) -> Result<Vec<Self>> {
+        let defaults =
+            Path::all_for(limits).map(|path| Self::new(path, limits, head_dim)).collect();
         match std::env::var(OVERRIDES) {
             Ok(text) if !text.is_empty() => {
                 Ok(vec![Self::overridden(defaults, &text).context(OVERRIDES)?])

@@ -73,11 +73,14 @@ fn device() -> Option<&'static opencl::Device> {
 /// The plan on each path, and again as separate launches where that path has a resident one.
 fn backends(plan: &Plan) -> impl Iterator<Item = OpenCl> + use<> {
     let plan = Arc::new(plan.clone());
-    let tunings = device().into_iter().flat_map(|device| {
-        let defaults = Path::all_for(&device.limits).map(|path| Tuning::new(path, &device.limits));
-        let separate = Tuning::new(Path::all_for(&device.limits).next().unwrap(), &device.limits);
-        let separate = separate.resident.then_some(Tuning { resident: false, ..separate });
-        defaults.chain(separate).map(move |tuning| (device, tuning))
+    let head_dim = plan.shape.head_dim;
+    let tunings = device().into_iter().flat_map(move |device| {
+        let paths = Path::all_for(&device.limits);
+        let mut tunings: Vec<_> =
+            paths.map(|path| Tuning::new(path, &device.limits, head_dim)).collect();
+        tunings
+            .extend(tunings[0].resident.then(|| Tuning { resident: false, ..tunings[0].clone() }));
+        tunings.into_iter().map(move |tuning| (device, tuning))
     });
     tunings.map(move |(device, tuning)| {
         let folder = tempfile::tempdir().unwrap();
