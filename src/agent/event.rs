@@ -18,6 +18,7 @@ pub enum Event {
         done: u64,
         total: u64,
     },
+    /// Also comes before the end of a turn in which the device changed.
     Ready(ModelInfo),
     /// Tokens of the prompt read so far.
     Prefill {

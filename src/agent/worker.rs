@@ -220,8 +220,10 @@ impl Worker {
         }
         // An answer that came too late for an earlier question must not approve another.
         while self.answers.try_recv().is_ok() {}
+        let model = self.model.as_deref().context("no model is loaded")?;
+        let before = model.info();
         let mut turn = Turn {
-            model: self.model.as_deref().context("no model is loaded")?,
+            model,
             options: &self.options,
             toolbox: open_toolbox(&mut self.toolbox, &self.options)?,
             cancel,
@@ -229,7 +231,12 @@ impl Worker {
             decide: &mut || cancel.block_on(self.answers.recv()).flatten().unwrap_or(Decision::No),
             dropped: &mut self.dropped,
         };
-        turn.run(chat)
+        let outcome = turn.run(chat);
+        // The CPU takes over from a device that fails.
+        if model.info() != before {
+            (self.emit)(Event::Ready(model.info()));
+        }
+        outcome
     }
 }
 

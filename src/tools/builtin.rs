@@ -71,7 +71,7 @@ pub(super) static ALL: [Builtin; 7] = [
 
 /// Messages, each with the tools that it takes.
 const EXAMPLES: [(&str, &str); 13] = [
-    ("What version is set in app.cfg?", "read_file"),
+    ("Which database does the app in app.cfg use? Keep it short.", "read_file"),
     ("What's inside the photos folder?", "list_dir"),
     ("Which files call load_user?", "search"),
     ("Add 1284 and 977.", "calculate"),
@@ -80,7 +80,7 @@ const EXAMPLES: [(&str, &str); 13] = [
     ("In app.cfg, set debug to false.", "read_file, edit_file"),
     ("Run the tests.", "shell"),
     ("Fix the bug in sum.py, then run it.", "read_file, edit_file, shell"),
-    ("what does lib/parse.c do", "read_file"),
+    ("what does lib/parse.c do? two lines max", "read_file"),
     ("Look for FIXME in my code.", "search"),
     ("Does report.txt say anything about costs?", "read_file"),
     ("Explain build.gradle to me.", "read_file"),
@@ -90,6 +90,11 @@ const EXAMPLES: [(&str, &str); 13] = [
 pub fn examples(offered: &[&ToolSpec]) -> Vec<(&'static str, &'static str)> {
     let has = |name| offered.iter().any(|tool| tool.name == name && is_built_in(tool));
     EXAMPLES.into_iter().filter(|(_, plan)| plan.split(", ").all(has)).collect()
+}
+
+/// The tool that must come before this one. An edit made blind guesses at the text to replace.
+pub fn prerequisite(tool: &ToolSpec) -> Option<&'static str> {
+    (tool.name == "edit_file" && is_built_in(tool)).then_some("read_file")
 }
 
 /// A client of the server may give its own tool the name of a built-in one.

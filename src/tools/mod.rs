@@ -18,7 +18,7 @@ mod workspace;
 
 pub use approval::{Action, Approval, Decision};
 pub use attach::{attach, clean, mentions};
-pub use builtin::{examples, is_built_in};
+pub use builtin::{examples, is_built_in, prerequisite};
 pub use cancel::Cancel;
 pub use settings::{CommandTool, McpServer, Settings};
 pub use toolbox::{Listing, Toolbox};

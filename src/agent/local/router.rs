@@ -82,7 +82,8 @@ pub(super) fn next_step<'a>(
 ) -> Option<&'a ToolSpec> {
     let words = plan.lines().next()?.split(',').map(str::trim);
     let named = |word| tools.iter().copied().find(|tool| tool.name == word);
-    let mut steps: Vec<&ToolSpec> = words.filter_map(named).collect();
+    let prepared = |step| [tools::prerequisite(step).and_then(named), Some(step)];
+    let mut steps: Vec<&ToolSpec> = words.filter_map(named).flat_map(prepared).flatten().collect();
     if turn.iter().any(|message| message.failed)
         || !calls(turn).all(|name| steps.iter().any(|step| step.name == name))
     {

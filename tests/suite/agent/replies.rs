@@ -46,6 +46,14 @@ fn granite_is_held_to_its_plan_until_a_step_fails() {
 }
 
 #[test]
+fn a_file_is_read_before_it_is_edited() {
+    let puppet = Puppet::planning("edit_file", &[(r#""path": ""#, "a")]);
+    let (told, _) = ask(&puppet, options(&[r#"tools.offer=["edit_file", "read_file"]"#]));
+    let first = told.0.iter().find(|event| matches!(event, Event::ToolCall(_)));
+    assert!(matches!(first, Some(Event::ToolCall(call)) if call.name == "read_file"), "{first:?}");
+}
+
+#[test]
 fn a_custom_system_prompt_leaves_calls_and_thinking_working() {
     let call = format!("<|tool_call|>[{CALL}]");
     let puppet = Puppet::planning("calculate", &[(FIRST, &call), CONCLUDES]);
