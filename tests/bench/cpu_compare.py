@@ -18,24 +18,21 @@ class Rates(NamedTuple):
     decode: float
 
 
-def output_of(command: list[object]) -> Any:
-    words = [str(word) for word in command]
+def output_of(command: list[str | Path], options: str, args: argparse.Namespace) -> Any:
+    shared = f"-p {args.prompt} -n {args.decode} -r 1 --threads {args.threads}"
+    words = [*command, *shared.split(), *options.split()]
     return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def time_mica(args: argparse.Namespace, model: Path) -> Rates:
-    report = output_of(
-        [args.mica, "bench", "-m", model, "-p", args.prompt, "-n", args.decode, "-r", 1]
-        + ["--depth", args.depth, "--device", "cpu", "--threads", args.threads, "--output", "json"]
-    )
+    options = f"--depth {args.depth} --device cpu --output json"
+    report = output_of([args.mica, "bench", "-m", model], options, args)
     return Rates(report["prefill_tps"], report["decode_tps"])
 
 
 def time_llama(args: argparse.Namespace, model: Path) -> Rates:
-    prefill, decode = output_of(
-        [args.llama_bench, "-m", model, "-p", args.prompt, "-n", args.decode, "-r", 1]
-        + ["-d", args.depth, "-t", args.threads, "-fa", args.flash_attention, "-o", "json"]
-    )
+    options = f"-d {args.depth} -fa {args.flash_attention} -o json"
+    prefill, decode = output_of([args.llama_bench, "-m", model], options, args)
     return Rates(prefill["avg_ts"], decode["avg_ts"])
 
 
