@@ -256,6 +256,10 @@ pub(super) struct DotSize {
     /// In each code.
     pub bits: usize,
     /// At most 8.
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        expect(dead_code, reason = "only AVX2 has short sums")
+    )]
     pub slices: usize,
 }
 
