@@ -15,9 +15,8 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-// Polls after which a group stops waiting for the others, about a tenth of a second; and the same
-// for the quicker polls of a wait within a group, which must outlast that.
-#define SPIN_LIMIT (1 << 18)
+// Polls after which a wait within a group fails. They are quicker than those across groups, of which
+// there are SPIN_LIMIT, and must outlast them.
 #define LOCAL_SPIN_LIMIT (1 << 26)
 
 // A warp is 32 consecutive work-items. Only vendor files may assume that they run together.

@@ -49,9 +49,7 @@ class Pen:
             elif code in (39, 49):
                 pen = replace(pen, **{side: getattr(Pen(), side)})
             else:
-                pen = replace(
-                    pen, **{side: tuple(bytes.fromhex(BASIC.split()[code % 10]))}
-                )
+                pen = replace(pen, **{side: tuple(bytes.fromhex(BASIC.split()[code % 10]))})
         return pen
 
 
@@ -83,9 +81,7 @@ def picture(screen: str, columns: int, rows: int) -> Image.Image:
     for x, y, character, pen in drawn:
         fg, bg = (pen.bg, pen.fg) if 7 in pen.attributes else (pen.fg, pen.bg)
         if 2 in pen.attributes:
-            fg = tuple(
-                (3 * ink + 2 * paper) // 5 for ink, paper in zip(fg, bg, strict=True)
-            )
+            fg = tuple((3 * ink + 2 * paper) // 5 for ink, paper in zip(fg, bg, strict=True))
         left, top = MARGIN + x * CELL_WIDTH, MARGIN + y * CELL_HEIGHT
         draw.rectangle((left, top, left + CELL_WIDTH - 1, top + CELL_HEIGHT - 1), bg)
         face = font(1 in pen.attributes, 3 in pen.attributes, "⠀" <= character <= "⣿")
@@ -101,14 +97,10 @@ class Terminal:
 
     def __init__(self, command: list[str]) -> None:
         self.home = Path(tempfile.mkdtemp())
-        work = shutil.copytree(
-            HERE.parents[1] / "tests/cases/workspace", self.home / "work"
-        )
+        work = shutil.copytree(HERE.parents[1] / "tests/cases/workspace", self.home / "work")
         homes = [f"XDG_{kind}_HOME={self.home}" for kind in ("CONFIG", "DATA")]
         self.size = (80, 24)
-        self.tmux(
-            "new", "-d", "-c", str(work), "env", "COLORTERM=truecolor", *homes, *command
-        )
+        self.tmux("new", "-d", "-c", str(work), "env", "COLORTERM=truecolor", *homes, *command)
 
     def tmux(self, *arguments: str) -> str:
         server = ["tmux", "-u", "-f", os.devnull, "-S", str(self.home / "socket")]
@@ -155,15 +147,11 @@ def save_in_both_themes(terminal: Terminal, name: str) -> None:
 
 
 def main() -> None:
-    terminal = Terminal(
-        [str(Path(sys.argv[1]).resolve()), "--temperature", "0", *sys.argv[2:]]
-    )
+    terminal = Terminal([str(Path(sys.argv[1]).resolve()), "--temperature", "0", *sys.argv[2:]])
     try:
         terminal.resize(80, 24)
         terminal.wait("Ask anything")
-        terminal.ask(
-            "Read settings.toml. Which port does the server use? Answer in one sentence."
-        )
+        terminal.ask("Read settings.toml. Which port does the server use? Answer in one sentence.")
         save_in_both_themes(terminal, "narrow")
         terminal.resize(132, 38)
         terminal.ask(

@@ -4,8 +4,10 @@
 //! and differ only in their rows.
 
 pub mod cpu;
+mod hybrid;
 pub mod opencl;
 mod pick;
+pub mod placement;
 mod select;
 
 use std::time::Duration;

@@ -5,11 +5,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
+use regex::Regex;
 use serde::Deserialize;
 
-use super::Backend;
 use super::cpu::Cpu;
+use super::hybrid::Hybrid;
 use super::opencl::{self, OpenCl};
+use super::{Backend, placement};
 use crate::model::Plan;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -18,6 +20,17 @@ pub struct Settings {
     pub device: Device,
     /// For the CPU back end; 0 is one for each core.
     pub threads: usize,
+    /// Megabytes that weights and cache may take on a GPU; 0 goes by what it has.
+    pub gpu_memory: usize,
+    /// A regular expression for the tensors that stay on the CPU; empty for none.
+    pub cpu_tensors: String,
+}
+
+impl Settings {
+    pub fn cpu_pattern(&self) -> Result<Option<Regex>> {
+        let pattern = (!self.cpu_tensors.is_empty()).then(|| Regex::new(&self.cpu_tensors));
+        pattern.transpose().context("compute.cpu_tensors must be a regular expression")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -55,21 +68,44 @@ pub fn open(plan: &Arc<Plan>, settings: &Settings) -> Result<Opened> {
         });
     }
     let opened = settings.device.find().and_then(|device| {
-        OpenCl::open(plan, device).with_context(|| format!("cannot use {}", device.name))
+        open_gpu(plan, settings, device).with_context(|| format!("cannot use {}", device.name))
     });
     match opened {
-        Ok(mut backend) => Ok(Opened {
-            notices: backend.take_notices(),
-            backend: Box::new(backend),
-            is_cpu: false,
-        }),
         Err(error) if settings.device == Device::Auto => Ok(Opened {
             backend: open_cpu(plan, settings)?,
             is_cpu: true,
             notices: vec![format!("Running on the CPU: {error:#}.")],
         }),
-        Err(error) => Err(error),
+        opened => opened,
     }
+}
+
+fn open_gpu(
+    plan: &Arc<Plan>,
+    settings: &Settings,
+    device: &'static opencl::Device,
+) -> Result<Opened> {
+    let mut room = opencl::room(plan, &device.limits)?;
+    if settings.gpu_memory > 0 {
+        room.memory = settings.gpu_memory.saturating_mul(1_000_000);
+    }
+    let mut notices = Vec::new();
+    let mut backend: Box<dyn Backend> = match placement::split(
+        plan,
+        room,
+        settings.cpu_pattern()?.as_ref(),
+    )? {
+        None => Box::new(OpenCl::open(plan, device)?),
+        Some(split) => {
+            if split.is_short_of_room {
+                let (name, percent) = (&device.name, split.cpu_percent());
+                notices.push(format!("{name} cannot hold the whole model and its cache, so {percent}% of the layers' weights stay on the CPU."));
+            }
+            Box::new(Hybrid::open(split, device, settings.threads)?)
+        }
+    };
+    notices.extend(backend.take_notices());
+    Ok(Opened { backend, is_cpu: false, notices })
 }
 
 pub fn open_cpu(plan: &Arc<Plan>, settings: &Settings) -> Result<Box<dyn Backend>> {

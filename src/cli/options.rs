@@ -22,6 +22,9 @@ pub struct Options {
     /// Threads for the CPU back end
     #[arg(long, global = true, value_name = "N", help_heading = "Model")]
     threads: Option<u32>,
+    /// Keep tensors whose names match on the CPU, as in "exps" for experts
+    #[arg(long, global = true, value_name = "PATTERN", help_heading = "Model")]
+    cpu_tensors: Option<String>,
     /// The most tokens in a conversation
     #[arg(long, global = true, value_name = "TOKENS", help_heading = "Model")]
     context: Option<u32>,
@@ -101,6 +104,7 @@ impl Options {
             ("--quant", "model.quant", given(&self.quant)),
             ("--device", "compute.device", given(&self.device)),
             ("--threads", "compute.threads", given(&self.threads)),
+            ("--cpu-tensors", "compute.cpu_tensors", given(&self.cpu_tensors)),
             ("--context", "engine.context", given(&self.context)),
             ("--endpoint", "endpoint.url", given(&self.endpoint)),
             ("--system", "chat.system", given(&self.system)),

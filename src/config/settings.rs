@@ -31,6 +31,7 @@ impl Settings {
             ));
         }
         let sections = [
+            self.compute.cpu_pattern().map(drop),
             self.engine.check(),
             self.sampling.check(),
             self.chat.dialect().map(drop),

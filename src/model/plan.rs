@@ -158,6 +158,11 @@ impl Step {
         }
     }
 
+    /// Whether it ends a layer's attention or its feed-forward network, leaving only the residual.
+    pub fn ends_block(&self) -> bool {
+        matches!(self, Self::Project(Project { ending: Ending::Residual { .. }, .. }))
+    }
+
     /// What the step does, in a word or two that is the same in every layer.
     pub fn name(&self) -> &'static str {
         match self {

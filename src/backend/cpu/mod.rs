@@ -20,6 +20,7 @@ mod softmax;
 mod tile;
 mod unpack;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -131,16 +132,43 @@ impl Cpu {
             if index == last_attention.unwrap_or(plan.steps.len() - 1) {
                 self.keep_rows_that_need_logits();
             }
-            match step {
-                _ if self.rows.is_empty() => {}
-                Step::Embed { table, scale } => self.embed(table, *scale, spans),
-                Step::Project(project) => self.project(project),
-                Step::NormHeads { layer, queries, keys } => self.norm_heads(*layer, queries, keys),
-                Step::Attend(attend) => self.attend(attend, spans),
-            }
+            self.step(step, spans);
             stepped(self);
         }
         Ok(())
+    }
+
+    /// Runs some whole blocks of the plan on a `residual` that another back end lends, row after row.
+    pub(super) fn run_blocks(
+        &mut self,
+        spans: &[Span],
+        steps: Range<usize>,
+        residual: &mut [f32],
+        stepped: &mut dyn FnMut(),
+    ) -> Result<()> {
+        self.begin(spans)?;
+        let plan = Arc::clone(&self.plan);
+        for (row, values) in residual.chunks(plan.shape.width).enumerate() {
+            self.buffers.residual.row_mut(row).copy_from_slice(values);
+        }
+        for step in &plan.steps[steps] {
+            self.step(step, spans);
+            stepped();
+        }
+        for (row, values) in residual.chunks_mut(plan.shape.width).enumerate() {
+            values.copy_from_slice(self.buffers.residual.row(row));
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: &Step, spans: &[Span]) {
+        match step {
+            _ if self.rows.is_empty() => {}
+            Step::Embed { table, scale } => self.embed(table, *scale, spans),
+            Step::Project(project) => self.project(project),
+            Step::NormHeads { layer, queries, keys } => self.norm_heads(*layer, queries, keys),
+            Step::Attend(attend) => self.attend(attend, spans),
+        }
     }
 
     /// Checks the spans, and lays out their rows.

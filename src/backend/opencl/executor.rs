@@ -150,7 +150,8 @@ impl OpenCl {
         &self.kernels.program
     }
 
-    fn send(&mut self, spans: &[Span]) -> Result<()> {
+    /// Makes `spans` the batch that launches work on.
+    pub(crate) fn send(&mut self, spans: &[Span]) -> Result<()> {
         self.check_resident()?;
         let (batch, tables) = Batch::encode(spans, &self.layout, self.leading_steps);
         ensure!(
@@ -192,16 +193,40 @@ impl OpenCl {
 
     /// Launches every step on its own, and shows each launch to `launched` with its step's number.
     fn launch_separately(&mut self, mut launched: impl FnMut(usize, Launched)) -> Result<()> {
-        for number in (0..self.leading_steps).chain([self.layout.steps.len() - 1]) {
-            let step = &self.layout.steps[number];
-            let arguments = self
-                .memory
-                .arguments(&self.batch, &[step, &self.memory.arenas[step.arena as usize]]);
-            for launch in self.layout.launches(step.kind as usize, &self.batch) {
-                launched(number, self.kernels.launch(&self.queue, &launch, &arguments)?);
-            }
+        let mut steps = (0..self.leading_steps).chain([self.layout.steps.len() - 1]);
+        steps
+            .try_for_each(|number| self.launch_step(number, &mut |launch| launched(number, launch)))
+    }
+
+    pub(crate) fn launch_step(
+        &mut self,
+        number: usize,
+        launched: &mut dyn FnMut(Launched),
+    ) -> Result<()> {
+        let step = &self.layout.steps[number];
+        let arguments =
+            self.memory.arguments(&self.batch, &[step, &self.memory.arenas[step.arena as usize]]);
+        for launch in self.layout.launches(step.kind as usize, &self.batch) {
+            launched(self.kernels.launch(&self.queue, &launch, &arguments)?);
         }
         Ok(())
+    }
+
+    /// Brings the batch's residual into `values`, lets `change` work on it, and takes it back.
+    pub(crate) fn lend_residual(
+        &mut self,
+        values: &mut Vec<f32>,
+        change: &mut dyn FnMut(&mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let at = self.layout.scratch_offset("RESIDUAL");
+        values.resize(self.batch.rows as usize * self.layout.shape.width, 0.0);
+        self.queue.read(&self.memory.scratch, at, values)?;
+        change(values)?;
+        self.queue.write(&mut self.memory.scratch, at, bytemuck::cast_slice(values))
+    }
+
+    pub(crate) fn wait(&mut self) -> Result<()> {
+        self.queue.finish()
     }
 
     fn check_resident(&mut self) -> Result<()> {
@@ -295,7 +320,7 @@ impl Backend for OpenCl {
         );
         self.logits.resize(outputs * stride, 0.0);
         match outputs {
-            0 => self.queue.finish()?,
+            0 => self.wait()?,
             _ => self.queue.read(&self.memory.logits, 0, &mut self.logits)?,
         }
         for output in 1..outputs {

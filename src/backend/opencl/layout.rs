@@ -88,16 +88,6 @@ impl Layout {
             layout.tuning.local_memory.saturating_sub(step_local_bytes(&shape, &layout.tuning));
         let slots = spare / (layout.tuning.few_warps * (layout.slot_bytes() + 8));
         layout.tuning.ring_slots = layout.tuning.ring_slots.min(slots);
-
-        let needed =
-            layout.arenas.iter().map(|arena| arena.bytes).sum::<usize>() + layout.scratch_bytes();
-        let gigabytes = |bytes: u64| bytes as f64 / 1e9;
-        ensure!(
-            (needed as u64) < limits.memory,
-            "the model needs {:.1} GB and it has {:.1} GB",
-            gigabytes(needed as u64),
-            gigabytes(limits.memory)
-        );
         Ok(layout)
     }
 

@@ -26,6 +26,7 @@ pub use trust::relative_error;
 pub use tuning::{Path, Tuning};
 
 use super::Settings;
+use super::placement::Room;
 use crate::model::Plan;
 use crate::paths;
 
@@ -41,7 +42,7 @@ impl OpenCl {
             plan,
             device,
             Tuning::candidates(&device.limits, plan.shape.head_dim)?,
-            &paths::cache_dir()?.join("kernels"),
+            &kept_programs()?,
         )
     }
 
@@ -90,6 +91,26 @@ impl OpenCl {
         }
         Ok(opened)
     }
+}
+
+/// The folder for built programs.
+pub fn kept_programs() -> Result<std::path::PathBuf> {
+    Ok(paths::cache_dir()?.join("kernels"))
+}
+
+/// What a device has left for this plan's weights and cache. A tenth of its memory is left to the
+/// driver and the display.
+pub fn room(plan: &Plan, limits: &Limits) -> Result<Room> {
+    let tuning = Tuning::candidates(limits, plan.shape.head_dim)?.swap_remove(0);
+    let most_active_experts = tuning.few_warps;
+    let activations =
+        Layout::new(&Plan { steps: Vec::new(), rope: plan.rope.clone(), ..*plan }, limits, tuning)?
+            .scratch_bytes();
+    Ok(Room {
+        memory: (limits.memory as usize / 10 * 9).saturating_sub(activations),
+        largest_buffer: limits.largest_buffer as usize,
+        most_active_experts,
+    })
 }
 
 /// The program for the device in `settings`, or for a named `target` that need not be present.

@@ -90,6 +90,9 @@ impl Queue {
     }
 
     pub fn copy(&self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
         // A second owner for the handle, because the binding wants `&mut` and the buffers may be one.
         let mut target = std::mem::ManuallyDrop::new(memory::Buffer::<u8>::new(to.0.memory.get()));
         // SAFETY: both handles are live, and OpenCL refuses ranges that overlap or run past an end.

@@ -84,6 +84,7 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
         ("RESIDENT_WARPS", tuning.resident_warps()),
+        ("SPIN_LIMIT", tuning.spin_limit),
         ("RING_SLOTS", tuning.ring_slots),
         ("SLOT_BYTES", layout.slot_bytes()),
         ("MOST_PANELS", layout.most_panels()),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::OpenCl;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Span};
-use crate::model::plan::{Input, Plan, Project, Step};
+use crate::model::plan::{Plan, Step};
 
 /// The CPU's 8-bit activations move logits by a few percent. A broken kernel moves them by about 1.
 const TOLERANCE: f32 = 0.25;
@@ -21,11 +21,9 @@ pub fn check(plan: &Plan, backend: &mut OpenCl) -> Result<()> {
     let kinds: Vec<_> = backend.layout().steps.iter().map(|step| step.kind).collect();
     let newest =
         (0..leading.len()).rfind(|&step| !kinds[..step].contains(&kinds[step])).unwrap_or(0);
-    let ends_layer =
-        |step: &Step| matches!(step, Step::Project(Project { input: Input::Hidden, .. }));
     let count = leading[newest..]
         .iter()
-        .position(ends_layer)
+        .position(Step::ends_block)
         .map_or(leading.len(), |more| newest + more + 1);
 
     let steps = leading[..count].iter().chain([last]).cloned().collect();

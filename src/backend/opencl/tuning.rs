@@ -41,6 +41,8 @@ pub struct Tuning {
     pub unit_blocks: usize,
     /// Whether a few rows run as one launch.
     pub resident: bool,
+    /// Polls after which a group of that launch stops waiting for the others.
+    pub spin_limit: usize,
     /// The most stages of weights that a resident launch fetches ahead.
     pub ring_slots: usize,
     /// The fewest pages that are worth a split of the keys.
@@ -119,6 +121,8 @@ impl Tuning {
             few_warps: warps,
             unit_blocks: 4,
             resident: false,
+            // About a tenth of a second.
+            spin_limit: 1 << 18,
             ring_slots: 0,
             split_pages: 2,
             attend_warps: warps,

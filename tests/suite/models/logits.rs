@@ -130,7 +130,12 @@ impl Case {
 }
 
 fn open(plan: &Arc<Plan>, device: Device) -> Box<dyn Backend> {
-    backend::open(plan, &backend::Settings { device, threads: 0 }).unwrap().backend
+    backend::open(
+        plan,
+        &backend::Settings { device, threads: 0, gpu_memory: 0, cpu_tensors: String::new() },
+    )
+    .unwrap()
+    .backend
 }
 
 /// Without an OpenCL device, the test is skipped.

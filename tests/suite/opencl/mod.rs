@@ -1,6 +1,7 @@
 //! The OpenCL back end against the scalar twin, on every path that the best device can take.
 
 mod picking;
+mod splitting;
 
 use std::sync::Arc;
 
@@ -90,7 +91,7 @@ fn backends(plan: &Plan) -> impl Iterator<Item = OpenCl> + use<> {
 }
 
 /// The logits after every token, from batches of these sizes, with the pages in reverse order.
-fn run(backend: &mut OpenCl, tokens: &[u32], batches: &[usize]) -> Vec<f32> {
+fn run(backend: &mut dyn Backend, tokens: &[u32], batches: &[usize]) -> Vec<f32> {
     let count = tokens.len().div_ceil(PAGE_POSITIONS);
     backend.reserve_pages(count).unwrap();
     let pages: Vec<u32> = (0..count as u32).rev().collect();

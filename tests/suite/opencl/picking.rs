@@ -33,3 +33,36 @@ fn the_device_chooses_the_tokens_that_the_host_would() {
         assert!(backend.pick(&[Pick { allowed: Some(&[]), ..warm }]).is_err());
     }
 }
+
+#[test]
+#[ignore = "it needs an NVIDIA GPU"]
+fn a_resident_launch_that_gives_up_is_run_again_as_separate_ones() {
+    let device = device().unwrap();
+    // One group then has all of a long context to attend to, while the others wait for it.
+    let impatient = Tuning {
+        spin_limit: 40,
+        split_pages: 1024,
+        ..Tuning::candidates(&device.limits, NARROW.head_dim).unwrap().remove(0)
+    };
+    let plan = Arc::new(random_plan_of(NARROW, encoding("Q8_0"), Features::default()));
+    let (folder, tokens) = (tempfile::tempdir().unwrap(), tokens(8001));
+    let open = |tuning| OpenCl::open_with(&plan, device, vec![tuning], folder.path()).unwrap();
+    let picked = |mut backend: OpenCl| {
+        run(&mut backend, &tokens, &[500; 16]);
+        let pages: Vec<u32> = (0..251).rev().collect();
+        backend
+            .forward(&[Span { tokens: &tokens[8000..], start: 8000, pages: &pages, outputs: 1 }])
+            .unwrap();
+        (
+            backend.pick(&[Pick::GREEDY]).unwrap(),
+            backend.logits().unwrap().to_vec(),
+            backend.take_notices(),
+        )
+    };
+    let separate = picked(open(Tuning { resident: false, ..impatient.clone() }));
+    // The second time it is kept, and so has no trial in which to give up.
+    drop(open(impatient.clone()));
+    let (token, logits, notices) = picked(open(impatient));
+    assert_eq!((token, logits), (separate.0, separate.1));
+    assert!(notices[0].contains("launched on its own"), "{notices:?}");
+}

@@ -3,7 +3,7 @@
 
 #[cfg(unix)]
 #[allow(dead_code)]
-#[path = "../tests/suite/support/pty.rs"]
+#[path = "../suite/support/pty.rs"]
 mod pty;
 
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ const SCREEN: (u16, u16) = (160, 50);
 fn main() -> Result<()> {
     // Real replies, with their lists, tables, formulas and code.
     let mut replies = Vec::new();
-    for line in include_str!("../tests/cases/granite-transcripts.jsonl").lines() {
+    for line in include_str!("../cases/granite-transcripts.jsonl").lines() {
         let case: serde_json::Value = serde_json::from_str(line)?;
         let response = case["output"].as_str().and_then(|output| output.split_once("<response>"));
         replies.extend(
