@@ -13,7 +13,9 @@ INLINE void sync_step(void) {
 
 // A work-item's place among all that run a step, and their number. Warps are dealt across the
 // groups, so that a short loop is spread over the device.
-INLINE uint step_item(void) { return (warp() * get_num_groups(0) + get_group_id(0)) * LANES + lane(); }
+INLINE uint step_item(void) {
+    return (warp() * get_num_groups(0) + get_group_id(0)) * LANES + lane();
+}
 INLINE uint step_items(void) { return get_num_groups(0) * FEW_WARPS * LANES; }
 
 #if RESIDENT
@@ -72,8 +74,8 @@ INLINE void await_inputs(Grid *grid) {}
 #if RESIDENT && RING_SLOTS
 
 // Weights do not depend on earlier steps. So one more warp, the feeder, walks the plan ahead of the
-// others and copies their units into a ring, and memory stays busy while groups wait for each other.
-// A stage is one unit for each warp.
+// others and copies their units into a ring, and memory stays busy while groups wait for each
+// other. A stage is one unit for each warp.
 typedef struct Ring {
     uint4 units[RING_SLOTS][FEW_WARPS][SLOT_BYTES / 16];
     Signal filled[RING_SLOTS], emptied[RING_SLOTS];
@@ -96,7 +98,7 @@ INLINE void next_slot(Grid *grid) {
 }
 
 // More copies in flight than memory can serve would only queue ahead of the steps' own loads.
-#define STAGES_IN_FLIGHT (RING_SLOTS < 3 ? RING_SLOTS : 3)
+#define STAGES_IN_FLIGHT (RING_SLOTS < 2 ? RING_SLOTS : 2)
 // Holding is only a courtesy, which the feeder drops after this many dozes.
 #define HOLD_LIMIT 200
 
@@ -107,24 +109,27 @@ INLINE void hold_feeder(Grid *grid) {
 }
 
 INLINE void await_quiet(Grid *grid) {
-    _Pragma("unroll 1") for (uint dozes = 0; *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
+    ROLLED_FOR (uint dozes = 0; *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
     local Signal *filled = grid->ring->filled + grid->slot;
     if (grid->slot >= STAGES_IN_FLIGHT) await_signal(filled - STAGES_IN_FLIGHT, grid->round);
     else if (grid->round > 0) await_signal(filled + RING_SLOTS - STAGES_IN_FLIGHT, grid->round - 1);
 }
 
 // The feeder's part in a step. Each of its lanes serves one warp.
-INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix, local const Route *routes, Grid *grid) {
+INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix,
+                      local const Route *routes, Grid *grid) {
     if (kind.operation != PROJECT) return;
     if (kind.routed && !sums_routes(kind)) {
         for (uint spins = 0; grid->ring->routed_step < grid->step;)
             if (++spins > LOCAL_SPIN_LIMIT) abandon_launch();
         mem_fence(CLK_LOCAL_MEM_FENCE);
     }
-    const uint header = kind.format.header_bytes, blocks = kind.unit_blocks * kind.format.block_bytes;
-    _Pragma("unroll 1") for (uint index = get_group_id(0); index < job_count(kind, memory); index += get_num_groups(0)) {
+    const uint header = kind.format.header_bytes,
+               blocks = kind.unit_blocks * kind.format.block_bytes;
+    ROLLED_FOR (uint index = first_job(kind); index < job_count(kind, memory);
+                index += get_num_groups(0)) {
         Run run = run_of(kind, matrix, job_of(kind, memory, index), lane(), routes);
-        _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++, next_slot(grid)) {
+        ROLLED_FOR (uint i = 0; i < longest_run(kind); i++, run.unit++, next_slot(grid)) {
             if (grid->round > 0) await_signal(grid->ring->emptied + grid->slot, grid->round - 1);
             await_quiet(grid);
             local Signal *filled = grid->ring->filled + grid->slot;
@@ -160,7 +165,9 @@ INLINE void release_unit(Grid *grid) {
 
 INLINE void hold_feeder(Grid *grid) {}
 INLINE void publish_routes(Grid *grid) {}
-INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) { return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks); }
+INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) {
+    return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks);
+}
 INLINE void release_unit(Grid *grid) {}
 
 #endif

@@ -18,8 +18,20 @@ INLINE bool sums_routes(const Kind kind) { return kind.routed && kind.input == F
 
 INLINE uint job_count(const Kind kind, Memory memory) {
     uint rows = rows_in(kind, memory);
-    uint passes = !kind.routed ? CEIL_DIV(rows, FEW_ROWS) : sums_routes(kind) ? rows : rows * ACTIVE_EXPERTS;
+    uint passes = !kind.routed        ? CEIL_DIV(rows, FEW_ROWS)
+                  : sums_routes(kind) ? rows
+                                      : rows * ACTIVE_EXPERTS;
     return passes * CEIL_DIV(kind.tiles, kind.job_tiles);
+}
+
+// A later part of the heads needs nothing from the part before, so a resident launch runs the two
+// side by side. Its jobs go to the groups that the other leaves idle, short of the last, which
+// attend.
+INLINE uint first_job(const Kind kind) {
+    uint groups = get_num_groups(0), from_top = groups - 1 - get_group_id(0);
+    return kind.first == 0      ? get_group_id(0)
+           : groups <= KV_HEADS ? from_top
+                                : from_top + (from_top < KV_HEADS ? groups : 0) - KV_HEADS;
 }
 
 INLINE Job job_of(const Kind kind, Memory memory, uint index) {
@@ -42,11 +54,17 @@ INLINE uint warps_in_tile(const Kind kind) {
 }
 
 // Warps whose sums make up one tile of outputs.
-INLINE uint warps_in_sum(const Kind kind) { return warps_in_tile(kind) * (sums_routes(kind) ? ACTIVE_EXPERTS : 1); }
+INLINE uint warps_in_sum(const Kind kind) {
+    return warps_in_tile(kind) * (sums_routes(kind) ? ACTIVE_EXPERTS : 1);
+}
 
-INLINE uint units_in_tile(const Kind kind) { return kind.columns / BLOCK_COLUMNS / kind.unit_blocks; }
+INLINE uint units_in_tile(const Kind kind) {
+    return kind.columns / BLOCK_COLUMNS / kind.unit_blocks;
+}
 
-INLINE uint longest_run(const Kind kind) { return CEIL_DIV(units_in_tile(kind), warps_in_tile(kind)); }
+INLINE uint longest_run(const Kind kind) {
+    return CEIL_DIV(units_in_tile(kind), warps_in_tile(kind));
+}
 
 // Whether every warp has a longest run in every job.
 INLINE bool is_even(const Kind kind) {
@@ -55,10 +73,14 @@ INLINE bool is_even(const Kind kind) {
 }
 
 // One warp's run, which may be empty. `routes` holds those of every row.
-INLINE Run run_of(const Kind kind, global const uchar *matrix, Job job, uint for_warp, local const Route *routes) {
-    uint in_job = for_warp / warps_in_sum(kind), in_sum = for_warp % warps_in_sum(kind), tile = job.first_tile + in_job;
-    Run run = {matrix, in_sum % warps_in_tile(kind) * longest_run(kind), 0, job.route + in_sum / warps_in_tile(kind)};
-    if (in_job < kind.job_tiles && tile < kind.tiles) run.end = min(run.unit + longest_run(kind), units_in_tile(kind));
+INLINE Run run_of(const Kind kind, global const uchar *matrix, Job job, uint for_warp,
+                  local const Route *routes) {
+    uint in_job = for_warp / warps_in_sum(kind), in_sum = for_warp % warps_in_sum(kind),
+         tile = job.first_tile + in_job;
+    Run run = {matrix, in_sum % warps_in_tile(kind) * longest_run(kind), 0,
+               job.route + in_sum / warps_in_tile(kind)};
+    if (in_job < kind.job_tiles && tile < kind.tiles)
+        run.end = min(run.unit + longest_run(kind), units_in_tile(kind));
     if (kind.routed) tile += routes[job.first_row * ACTIVE_EXPERTS + run.route].expert * kind.tiles;
     run.tile += (ulong)tile * kind.tile_bytes;
     return run;

@@ -5,13 +5,16 @@ typedef union {
     AttendLocal attend;
 } StepLocal;
 
-INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLocal *shared, Grid *grid) {
+INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLocal *shared,
+                       Grid *grid) {
     if (!grid) {
-        attend_keys(kind, false, step, memory, attend_job(kind, memory, get_group_id(0)), shared, 0);
+        attend_keys(kind, false, step, memory, attend_job(kind, memory, get_group_id(0)), shared,
+                    0);
         return;
     }
 #if RESIDENT
-    // The last groups go first: they had the least of the step before, so they can prepare meanwhile.
+    // The last groups go first: they had the least of the step before, so they can prepare
+    // meanwhile.
     uint jobs = attend_job_count(kind, memory), first = get_num_groups(0) - 1 - get_group_id(0);
     if (first >= jobs) await_inputs(grid);
     // Waiting again for a later job returns at once, and is the sync that frees the local memory.
@@ -27,7 +30,8 @@ INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLo
 
 // One step for a few rows, as a launch of its own or as part of the resident one. Embedding and
 // norming heads take any number of rows.
-INLINE void run_step(const Kind kind, Step step, Memory memory, global const uchar *matrix, local StepLocal *shared, Grid *grid) {
+INLINE void run_step(const Kind kind, Step step, Memory memory, global const uchar *matrix,
+                     local StepLocal *shared, Grid *grid) {
     switch (kind.operation) {
     case EMBED:
         embed(kind, memory, matrix);
@@ -47,63 +51,80 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
 
 #define KIND(number) ((Kind)KIND_##number)
 
-#define STEP_KERNEL(number)                                                \
-    KERNEL(FEW_WARPS) step_##number(STEP_PARAMETERS) {                     \
-        LOCAL(StepLocal, shared);                                          \
+#define STEP_KERNEL(number)                                                    \
+    KERNEL(FEW_WARPS) step_##number(STEP_PARAMETERS) {                         \
+        LOCAL(StepLocal, shared);                                              \
         run_step(KIND(number), step, MEMORY, arena + step.weights, shared, 0); \
     }
 
 #define NORM_KERNEL(number)                            \
     KERNEL(FEW_WARPS) norm_##number(STEP_PARAMETERS) { \
-        local GroupSum sum;                            \
+        local WarpSums sum;                            \
         norm_row(KIND(number), step, MEMORY, &sum);    \
     }
 
-#define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes)         \
-    KERNEL(warps) project_many_##number##_##variant(STEP_PARAMETERS) {                                 \
-        typedef struct { uint4 words[stages * stage_bytes / 16]; Signal signals[stages]; } Stages;                             \
-        LOCAL(Stages, shared);                                                                         \
-        const Tiling tiling = {warps, panels, stage_blocks, stages, stage_bytes};                      \
-        project_many(KIND(number), tiling, step, MEMORY, arena + step.weights, (local uchar *)shared, shared->signals); \
+#define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes) \
+    KERNEL(warps) project_many_##number##_##variant(STEP_PARAMETERS) {                         \
+        typedef struct {                                                                       \
+            uint4 words[stages * stage_bytes / 16];                                            \
+            Signal signals[stages];                                                            \
+        } Stages;                                                                              \
+        LOCAL(Stages, shared);                                                                 \
+        const Tiling tiling = {warps, panels, stage_blocks, stages, stage_bytes};              \
+        project_many(KIND(number), tiling, step, MEMORY, arena + step.weights,                 \
+                     (local uchar *)shared, shared->signals);                                  \
     }
 
-#define ATTEND_KERNELS(number)                                                                         \
-    KERNEL(ATTEND_WARPS) attend_many_##number(STEP_PARAMETERS) {                                       \
-        local AttendLocal shared;                                                                      \
-        AttendJob job = attend_job(KIND(number), MEMORY, get_group_id(0));                             \
-        attend_keys(KIND(number), true, step, MEMORY, job, &shared, 0);                                \
-    }                                                                                                  \
-    KERNEL(FEW_WARPS) merge_few_##number(STEP_PARAMETERS) { merge_splits(KIND(number), false, MEMORY); } \
-    KERNEL(FEW_WARPS) merge_many_##number(STEP_PARAMETERS) { merge_splits(KIND(number), true, MEMORY); }
+#define ATTEND_KERNELS(number)                                             \
+    KERNEL(ATTEND_WARPS) attend_many_##number(STEP_PARAMETERS) {           \
+        local AttendLocal shared;                                          \
+        AttendJob job = attend_job(KIND(number), MEMORY, get_group_id(0)); \
+        attend_keys(KIND(number), true, step, MEMORY, job, &shared, 0);    \
+    }                                                                      \
+    KERNEL(FEW_WARPS) merge_few_##number(STEP_PARAMETERS) {                \
+        merge_splits(KIND(number), false, MEMORY);                         \
+    }                                                                      \
+    KERNEL(FEW_WARPS) merge_many_##number(STEP_PARAMETERS) {               \
+        merge_splits(KIND(number), true, MEMORY);                          \
+    }
 
 #if RESIDENT
 
 typedef struct {
-    StepLocal step;
-    uint is_holding;
 #if RING_SLOTS
     Ring ring;
 #endif
+    StepLocal step __attribute__((aligned(128)));
+    uint is_holding;
 } ResidentLocal;
 
-INLINE uint step_after(Batch batch, uint step) { return step + 1 == batch.leading_steps ? STEP_COUNT - 1 : step + 1; }
+INLINE uint step_after(Batch batch, uint step) {
+    return step + 1 == batch.leading_steps ? STEP_COUNT - 1 : step + 1;
+}
 
-#define RUN_CASE(number) \
-    case number: run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); break;
+#define RUN_CASE(number)                                                                    \
+    case number:                                                                            \
+        run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); \
+        break;
 
-#define FEED_CASE(number) \
-    case number: feed_step(KIND(number), MEMORY, matrix_of(&grid, step), shared->step.project.routes, &grid); break;
+#define FEED_CASE(number)                                                                    \
+    case number:                                                                             \
+        feed_step(KIND(number), MEMORY, matrix_of(&grid, step), shared->step.project.routes, \
+                  &grid);                                                                    \
+        break;
 
 // The whole plan, with one group on each compute unit. With no rows it only meets at one barrier,
 // which shows whether the groups run together.
-KERNEL(RESIDENT_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
-                           global const uchar *arena2, global const uchar *arena3) {
+KERNEL(RESIDENT_WARPS)
+resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *arena1,
+         global const uchar *arena2, global const uchar *arena3) {
     LOCAL(ResidentLocal, shared);
     Grid grid = {MEMORY, {arena0, arena1, arena2, arena3}, &shared->is_holding};
 #if RING_SLOTS
     open_ring(&grid, &shared->ring);
     if (warp() == FEW_WARPS) {
-        for (; grid.step < STEP_COUNT && batch.rows > 0 && lane() < FEW_WARPS; grid.step = step_after(batch, grid.step)) {
+        for (; grid.step < STEP_COUNT && batch.rows > 0 && lane() < FEW_WARPS;
+             grid.step = step_after(batch, grid.step)) {
             const Step step = STEPS[grid.step];
             switch (step.kind) { EACH_KIND(FEED_CASE) }
         }
@@ -117,11 +138,13 @@ KERNEL(RESIDENT_WARPS) resident(MEMORY_PARAMETERS, global const uchar *arena0, g
     }
     for (; grid.step < STEP_COUNT; grid.step = step_after(batch, grid.step)) {
         const Step step = STEPS[grid.step];
-        if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
+        if (batch.timed && get_global_id(0) == 0)
+            SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
         switch (step.kind) { EACH_KIND(RUN_CASE) }
-        arrive(&grid);
+        if (!step.has_sequel) arrive(&grid);
     }
-    if (batch.timed && get_global_id(0) == 0) SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();
+    if (batch.timed && get_global_id(0) == 0)
+        SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();
 }
 
 #endif

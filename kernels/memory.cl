@@ -8,7 +8,7 @@ typedef struct {
     uint type, bits, group, scales;
     bool offsets, tabled;
     bool is_e2m1;  // the table is twice the values of a 4-bit float
-    uint zero;  // a level is its code, or its entry in the table, less this
+    uint zero;     // a level is its code, or its entry in the table, less this
     uint table[4];
     uint block_bytes, header_bytes, scales_at, offsets_at;
 } Format;
@@ -34,7 +34,7 @@ typedef struct {
     ulong weights;  // bytes into the arena
     uint arena, kind, layer;
     uint norm, bias;  // floats into the vectors
-    uint unused;
+    uint has_sequel;  // the next step makes more of the heads, and need not wait for this one
 } Step;
 
 typedef struct {
@@ -70,7 +70,7 @@ typedef struct {
     global float *logits;
 } Memory;
 
-#define MEMORY_PARAMETERS                                                                     \
+#define MEMORY_PARAMETERS                                                                       \
     const Batch batch, global uint *tables, global const float *vectors, global uchar *scratch, \
         global ushort *cache, global float *logits
 #define STEP_PARAMETERS MEMORY_PARAMETERS, const Step step, global const uchar *arena
@@ -129,7 +129,8 @@ INLINE global ushort *input_of(const Kind kind, Memory memory) {
 #define HEAD_SQUARES (HEAD_DIM / 16)
 
 INLINE global ushort *cached_keys(Memory memory, uint page, uint layer, uint head) {
-    return memory.cache + ((ulong)page * LAYERS * KV_HEADS + layer * KV_HEADS + head) * 2 * HEAD_PAGE;
+    return memory.cache +
+           ((ulong)page * LAYERS * KV_HEADS + layer * KV_HEADS + head) * 2 * HEAD_PAGE;
 }
 
 INLINE uint square_index(uint position, uint dimension, uint row, uint column) {
@@ -156,8 +157,9 @@ typedef struct {
 
 INLINE Unit unit_at(const Format format, global const uchar *tile, uint block) {
     uint strip = block / 8;
-    Unit unit = {global_bytes(tile + strip * (format.header_bytes + 8 * format.block_bytes)),
-                 global_bytes(tile + (strip + 1) * format.header_bytes + block * format.block_bytes)};
+    Unit unit = {
+        global_bytes(tile + strip * (format.header_bytes + 8 * format.block_bytes)),
+        global_bytes(tile + (strip + 1) * format.header_bytes + block * format.block_bytes)};
     return unit;
 }
 

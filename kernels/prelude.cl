@@ -6,17 +6,18 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #if UNROLLS
-#define UNROLL _Pragma("unroll")
+#define UNROLLED_FOR _Pragma("unroll") for
 #else
-#define UNROLL
+#define UNROLLED_FOR for
 #endif
+#define ROLLED_FOR _Pragma("unroll 1") for
 #define KERNEL(warps) kernel __attribute__((reqd_work_group_size((warps) * LANES, 1, 1))) void
 
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-// Polls after which a wait within a group fails. They are quicker than those across groups, of which
-// there are SPIN_LIMIT, and must outlast them.
+// Polls after which a wait within a group fails. They are quicker than those across groups, of
+// which there are SPIN_LIMIT, and must outlast them.
 #define LOCAL_SPIN_LIMIT (1 << 26)
 
 // A warp is 32 consecutive work-items. Only vendor files may assume that they run together.
@@ -54,6 +55,6 @@ INLINE Bytes skip(Bytes bytes, uint count) {
     return bytes.is_local ? local_bytes(bytes.near + count) : global_bytes(bytes.far + count);
 }
 
-#define LOAD(type, bytes, at)                                        \
+#define LOAD(type, bytes, at)                                      \
     ((bytes).is_local ? *(local const type *)((bytes).near + (at)) \
                       : *(global const type *)((bytes).far + (at)))

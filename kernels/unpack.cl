@@ -16,27 +16,35 @@ INLINE uint2 plane_codes(const uint bits, const uint first, Unit unit, uint pair
 INLINE uint2 codes(const Format format, Unit unit, uint pair, uint slice) {
     const uint low = format.bits == 8 ? 8 : format.bits >= 4 ? 4 : 2;
     uint2 found = plane_codes(low, 0, unit, pair, slice);
-    return format.bits == low ? found : found | plane_codes(format.bits - low, low, unit, pair, slice);
+    return format.bits == low ? found
+                              : found | plane_codes(format.bits - low, low, unit, pair, slice);
 }
 
 // A group's scales, or its offsets, as they are stored.
-INLINE uint stored_factors(const Format format, const bool offset, Unit unit, uint pair, uint side) {
+INLINE uint stored_factors(const Format format, const bool offset, Unit unit, uint pair,
+                           uint side) {
     uint at = offset ? format.offsets_at : format.scales_at;
     uint index = (format.group == 16 ? 8 * side : 0) + pair;
     return format.scales == HALF_SCALES ? LOAD(uint, unit.blocks, at + 4 * index)
                                         : LOAD(ushort, unit.blocks, at + 2 * index);
 }
 
+INLINE uint outer_factors(const bool offset, Unit unit, uint pair) {
+    return LOAD(uint, unit.header, (offset ? 2 * TILE_ROWS : 0) + 4 * pair);
+}
+
 // The scales, or the offsets, for one `side` of the block: its first 16 columns or its last.
 INLINE float2 factors(const Format format, const bool offset, Unit unit, uint pair, uint side) {
     uint stored = stored_factors(format, offset, unit, pair, side);
     if (format.scales == HALF_SCALES) return half_to_floats(stored);
-    if (format.scales == EXPONENT_SCALES) return 0.5f * as_float2((uint2)(stored & 255, stored >> 8) << 23);
-    float2 outer = half_to_floats(LOAD(uint, unit.header, (offset ? 2 * TILE_ROWS : 0) + 4 * pair));
+    if (format.scales == EXPONENT_SCALES)
+        return 0.5f * as_float2((uint2)(stored & 255, stored >> 8) << 23);
+    float2 outer = half_to_floats(outer_factors(offset, unit, pair));
     return outer * (float2)((char)stored, (char)(stored >> 8));
 }
 
-// Two adjacent columns of a float format, starting at column `2 * columns`: the even row's, then the odd's.
+// Two adjacent columns of a float format, starting at column `2 * columns`: the even row's, then
+// the odd's.
 INLINE float4 float_columns(const Format format, Unit unit, uint pair, uint columns) {
     if (format.type == F32) {
         uint2 left = words(unit, pair, 2 * columns), right = words(unit, pair, 2 * columns + 1);
@@ -44,7 +52,8 @@ INLINE float4 float_columns(const Format format, Unit unit, uint pair, uint colu
     }
     uint2 both = words(unit, pair, columns);
     if (format.type == F16) return (float4)(half_to_floats(both.x), half_to_floats(both.y));
-    return as_float4((uint4)(both.x << 16, both.x & 0xffff0000u, both.y << 16, both.y & 0xffff0000u));
+    return as_float4(
+        (uint4)(both.x << 16, both.x & 0xffff0000u, both.y << 16, both.y & 0xffff0000u));
 }
 
 INLINE float level(const Format format, uint code) {
@@ -71,7 +80,8 @@ INLINE float8 slice_weights(const Format format, Unit unit, uint pair, uint part
     }
     uint2 packed = codes(format, unit, pair, 2 * part + side);
     float2 scale = factors(format, false, unit, pair, side);
-    float8 weights = (float8)(levels(format, packed.x) * scale.x, levels(format, packed.y) * scale.y);
+    float8 weights =
+        (float8)(levels(format, packed.x) * scale.x, levels(format, packed.y) * scale.y);
     if (!format.offsets) return weights;
     float2 offset = factors(format, true, unit, pair, side);
     return weights + (float8)((float4)offset.x, (float4)offset.y);

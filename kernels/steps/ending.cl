@@ -11,7 +11,8 @@ typedef struct {
 
 INLINE float2 bias_of(const Kind kind, Step step, Memory memory, uint expert, uint output) {
     if (!kind.biased) return 0;
-    return *(global const float2 *)(memory.vectors + step.bias + expert * kind.tiles * TILE_ROWS + output);
+    return *(global const float2 *)(memory.vectors + step.bias + expert * kind.tiles * TILE_ROWS +
+                                    output);
 }
 
 // `output` counts from the first query.
@@ -19,12 +20,14 @@ INLINE Ending with_turn(Ending ending, Memory memory) {
     Row row = row_of(memory, ending.row);
     ending.position = row.position % PAGE_POSITIONS;
     ending.page = row.page;
-    ending.operand = SCRATCH(float2, memory, TURNS)[ending.row * (HEAD_DIM / 2) + ending.output % HEAD_DIM / 2];
+    ending.operand =
+        SCRATCH(float2, memory, TURNS)[ending.row * (HEAD_DIM / 2) + ending.output % HEAD_DIM / 2];
     return ending;
 }
 
 // For many rows with experts, `row` is a place in the panels.
-INLINE Ending prepare_ending(const Kind kind, const bool many, Memory memory, uint row, uint output, float weight, float2 bias) {
+INLINE Ending prepare_ending(const Kind kind, const bool many, Memory memory, uint row, uint output,
+                             float weight, float2 bias) {
     Ending ending = {row, kind.first + output, weight, bias};
     if (kind.ending == ROTATE) return with_turn(ending, memory);
     if (kind.ending == RESIDUAL && !(many && kind.routed)) {
@@ -36,13 +39,15 @@ INLINE Ending prepare_ending(const Kind kind, const bool many, Memory memory, ui
 INLINE void rotate_and_store(Ending ending, Memory memory, uint layer, float2 pair) {
     float2 turn = ending.operand;
     uint head = ending.output / HEAD_DIM, dimension = ending.output % HEAD_DIM;
-    if (head < QUERY_HEADS + KV_HEADS) pair = (float2)(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
+    if (head < QUERY_HEADS + KV_HEADS)
+        pair = (float2)(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
     uint halves = floats_to_half(pair);
     if (head < QUERY_HEADS) {
         SCRATCH(uint, memory, QUERIES)[(ending.row * QUERY_WIDTH + ending.output) / 2] = halves;
         return;
     }
-    global ushort *cached = cached_keys(memory, ending.page, layer, (head - QUERY_HEADS) % KV_HEADS);
+    global ushort *cached =
+        cached_keys(memory, ending.page, layer, (head - QUERY_HEADS) % KV_HEADS);
     if (head < QUERY_HEADS + KV_HEADS) {
         *(global uint *)(cached + key_index(ending.position, dimension)) = halves;
     } else {
@@ -58,7 +63,8 @@ INLINE float gated(const Kind kind, float gate, float up) {
     return native_divide(gate, 1 + native_exp(-kind.alpha * gate)) * (up + 1);
 }
 
-INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory memory, Ending ending, float2 pair) {
+INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory memory, Ending ending,
+                          float2 pair) {
     uint row = ending.row, output = ending.output;
     if (kind.biased) pair += ending.bias;
     switch (kind.ending) {
@@ -69,20 +75,25 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
         SCRATCH(float2, memory, HEADS)[(row * (QUERY_WIDTH + 2 * KV_WIDTH) + output) / 2] = pair;
         break;
     case ROUTE:
-        SCRATCH(float2, memory, SCORES)[(row * ROUTER_WIDTH + output) / 2] = (float2)(ranked_score(pair.x), ranked_score(pair.y));
+        SCRATCH(float2, memory, SCORES)
+        [(row * ROUTER_WIDTH + output) / 2] = (float2)(ranked_score(pair.x), ranked_score(pair.y));
         break;
     case SWIGLU:
     case CLAMPED_SWIGLU:
         // The route's weight goes in here, which makes the next step a plain sum over routes.
-        SCRATCH(ushort, memory, HIDDEN)[input_index(many, HIDDEN_WIDTH, row, output / 2)] =
+        SCRATCH(ushort, memory, HIDDEN)
+        [input_index(many, HIDDEN_WIDTH, row, output / 2)] =
             floats_to_half((float2)(ending.weight * gated(kind, pair.x, pair.y), 0));
         break;
     case RESIDUAL:
-        if (many && kind.routed) SCRATCH(float2, memory, EXPERT_OUTPUTS)[(row * WIDTH + output) / 2] = kind.scale * pair;
-        else SCRATCH(float2, memory, RESIDUAL)[(row * WIDTH + output) / 2] = ending.operand + kind.scale * pair;
+        if (many && kind.routed)
+            SCRATCH(float2, memory, EXPERT_OUTPUTS)[(row * WIDTH + output) / 2] = kind.scale * pair;
+        else SCRATCH(float2, memory, RESIDUAL)
+        [(row * WIDTH + output) / 2] = ending.operand + kind.scale * pair;
         break;
     case LOGITS:
-        ((global float2 *)memory.logits)[((ulong)row * LOGITS_STRIDE + output) / 2] = kind.scale * pair;
+        ((global float2 *)memory.logits)[((ulong)row * LOGITS_STRIDE + output) / 2] =
+            kind.scale * pair;
         break;
     }
 }
@@ -94,11 +105,14 @@ INLINE void norm_heads(Step step, Memory memory) {
         Ending ending = with_turn((Ending){index / pairs, index % pairs * 2}, memory);
         float2 pair = SCRATCH(float2, memory, HEADS)[index];
         if (ending.output < QUERY_WIDTH + KV_WIDTH) {
-            global const float4 *head = SCRATCH(float4, memory, HEADS) + index / (HEAD_DIM / 2) * (HEAD_DIM / 4);
+            global const float4 *head =
+                SCRATCH(float4, memory, HEADS) + index / (HEAD_DIM / 2) * (HEAD_DIM / 4);
             float squares = 0;
             for (uint i = 0; i < HEAD_DIM / 4; i++) squares += dot(head[i], head[i]);
-            uint weights = step.norm + (ending.output < QUERY_WIDTH ? 0 : HEAD_DIM) + ending.output % HEAD_DIM;
-            pair *= rsqrt(squares * (1.0f / HEAD_DIM) + NORM_EPSILON) * *(global const float2 *)(memory.vectors + weights);
+            uint weights =
+                step.norm + (ending.output < QUERY_WIDTH ? 0 : HEAD_DIM) + ending.output % HEAD_DIM;
+            pair *= rsqrt(squares * (1.0f / HEAD_DIM) + NORM_EPSILON) *
+                    *(global const float2 *)(memory.vectors + weights);
         }
         rotate_and_store(ending, memory, step.layer, pair);
     }

@@ -1,90 +1,113 @@
-// The norm of a residual row, by a whole group: each work-item holds every so-manyth four values.
+// The norm of residual rows, which makes them a projection's input.
 
 #define NORM_ITEMS (FEW_WARPS * LANES)
 #define NORM_SHARE CEIL_DIV(WIDTH / 4, NORM_ITEMS)
 
 typedef struct {
-    float4 fours[NORM_SHARE];
-} RowShare;
+    float slots[SUM_SLOTS(FEW_WARPS)];
+} WarpSums;
 
-typedef struct {
-    float4 slots[CEIL_DIV(SUM_SLOTS(FEW_WARPS), 4)];
-} GroupSum;
-
-INLINE uint share_column(uint four) { return 4 * (four * NORM_ITEMS + item()); }
-
-INLINE RowShare load_share(global const float *row) {
-    RowShare share;
-    UNROLL for (uint i = 0; i < NORM_SHARE; i++)
-        share.fours[i] = share_column(i) < WIDTH ? *(global const float4 *)(row + share_column(i)) : 0;
-    return share;
+INLINE global const float4 *residual_row(const Kind kind, Memory memory, uint row) {
+    return SCRATCH(float4, memory, RESIDUAL) + batch_row(kind, memory, row) * (WIDTH / 4);
 }
 
-INLINE RowShare load_residual(const Kind kind, Memory memory, uint row) {
-    return load_share(SCRATCH(float, memory, RESIDUAL) + batch_row(kind, memory, row) * WIDTH);
+INLINE global const float4 *norm_weights(Step step, Memory memory) {
+    return (global const float4 *)(memory.vectors + step.norm);
 }
 
-INLINE void offer_squares(RowShare values, local GroupSum *sum) {
-    float squares = 0;
-    UNROLL for (uint i = 0; i < NORM_SHARE; i++) squares += dot(values.fours[i], values.fours[i]);
-    offer_to_sum((local float *)sum, squares);
-}
-
-// Follows `offer_squares` and a sync.
-INLINE RowShare normed(RowShare values, RowShare weights, local GroupSum *sum) {
-    float scale = rsqrt(collect_sum(FEW_WARPS, (local float *)sum) * (1.0f / WIDTH) + NORM_EPSILON);
-    UNROLL for (uint i = 0; i < NORM_SHARE; i++) values.fours[i] *= scale * weights.fours[i];
-    return values;
+// One over the root mean square of a row, of which `count` warps from `first` hold the `squares`.
+INLINE float norm_scale(float squares, uint first, uint count, local WarpSums *sums) {
+    sum_each_warp(FEW_WARPS, sums->slots, squares);
+    sync_step();
+    float total = 0;
+    UNROLLED_FOR (uint i = 0; i < FEW_WARPS; i++) total += i < count ? sums->slots[first + i] : 0;
+    return rsqrt(total * (1.0f / WIDTH) + NORM_EPSILON);
 }
 
 // A macro, since `to` is local for a few rows and global for many.
-#define STORE_SHARE(space, to, many, row, values)                                                       \
-    UNROLL for (uint pair = 0; pair < 2 * NORM_SHARE; pair++) {                                         \
-        uint column = share_column(pair / 2) + pair % 2 * 2;                                            \
-        float4 four = (values).fours[pair / 2];                                                         \
-        if (column < WIDTH)                                                                             \
-            ((space uint *)(to))[input_index(many, WIDTH, row, column) / 2] = floats_to_half(pair % 2 ? four.hi : four.lo); \
-    }
+#define STORE_FOUR(space, to, many, row, four, values)                            \
+    do {                                                                          \
+        ((space uint *)(to))[input_index(many, WIDTH, row, 4 * (four)) / 2] =     \
+            floats_to_half((values).lo);                                          \
+        ((space uint *)(to))[input_index(many, WIDTH, row, 4 * (four) + 2) / 2] = \
+            floats_to_half((values).hi);                                          \
+    } while (0)
 
-// Norms `count` rows, from `first` of a pass on, into local memory. Past the last row it repeats it.
-INLINE void stage_rows(const Kind kind, const uint count, Memory memory, Job job, uint first, RowShare weights,
-                       local uint4 *staged, local GroupSum *sums) {
-    RowShare rows[NORM_ROWS];
-    UNROLL for (uint i = 0; i < count; i++) rows[i] = load_residual(kind, memory, job.first_row + min(first + i, job.rows - 1));
-    UNROLL for (uint i = 0; i < count; i++) offer_squares(rows[i], sums + i);
-    sync_step();
-    UNROLL for (uint i = 0; i < count; i++) {
-        RowShare values = normed(rows[i], weights, sums + i);
-        STORE_SHARE(local, staged, false, first + i, values)
+#define EACH_SHARE(i, four) \
+    UNROLLED_FOR (uint i = 0, four = item(); i < NORM_SHARE; i++, four += NORM_ITEMS)
+
+// One row by the whole group, which holds it in registers.
+INLINE void norm_one(const Kind kind, Step step, Memory memory, uint row, local WarpSums *sums,
+                     float4 *share) {
+    float4 weights[NORM_SHARE];
+    float squares = 0;
+    EACH_SHARE (i, four) {
+        weights[i] = four < WIDTH / 4 ? norm_weights(step, memory)[four] : 0;
+        share[i] = four < WIDTH / 4 ? residual_row(kind, memory, row)[four] : 0;
     }
-    sync_step();
+    EACH_SHARE (i, four) squares += dot(share[i], share[i]);
+    float scale = norm_scale(squares, 0, FEW_WARPS, sums);
+    EACH_SHARE (i, four) share[i] *= scale * weights[i];
 }
 
-// One row is the usual case. More are loaded several at a time, to wait for memory less often.
-INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, local uint4 *staged, local GroupSum *sums) {
-    RowShare weights = load_share(memory.vectors + step.norm);
-    if (NORM_ROWS > 1 && (kind.routed || job.rows == 1)) {
-        stage_rows(kind, 1, memory, job, 0, weights, staged, sums);
-        return;
+// Several rows, each by a team of warps that reads it twice: backwards the second time, so that
+// the nearest cache still has where it begins.
+INLINE void stage_several(const Kind kind, Step step, Memory memory, Job job, local uint4 *staged,
+                          local WarpSums *sums) {
+    uint team_warps = FEW_WARPS >> (32 - clz(job.rows - 1)), row = warp() / team_warps,
+         stride = team_warps * LANES;
+    uint first = item() - row * stride,
+         count = row < job.rows ? CEIL_DIV(WIDTH / 4 - min(first, WIDTH / 4u), stride) : 0;
+    global const float4 *values =
+        residual_row(kind, memory, job.first_row + min(row, job.rows - 1)) + first;
+    global const float4 *weights = norm_weights(step, memory) + first;
+    for (uint four = 2 * item(); four < WIDTH / 4; four += 2 * NORM_ITEMS)
+        prefetch_near(norm_weights(step, memory) + four);
+    float squares = 0;
+    ROLLED_FOR (uint done = 0; done < count; done += 8) {
+        float4 some[8];
+        UNROLLED_FOR (uint i = 0; i < 8; i++)
+            some[i] = done + i < count ? values[(done + i) * stride] : 0;
+        UNROLLED_FOR (uint i = 0; i < 8; i++) squares += dot(some[i], some[i]);
     }
-    if (kind.ending != LOGITS) {
-        global const float *rows = SCRATCH(float, memory, RESIDUAL) + job.first_row * WIDTH;
-        _Pragma("unroll 1") for (uint at = NORM_ROWS * WIDTH + 8 * item(); at < job.rows * WIDTH; at += 8 * NORM_ITEMS) prefetch_near(rows + at);
+    float scale = norm_scale(squares, row * team_warps, team_warps, sums);
+    ROLLED_FOR (int left = count; left > 0; left -= 4) {
+        float4 some[4];
+        uint at[4];
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            at[i] = max(left - 1 - i, 0) * stride;
+            some[i] = values[at[i]] * (scale * weights[at[i]]);
+        }
+        UNROLLED_FOR (int i = 0; i < 4; i++)
+            STORE_FOUR(local, staged, false, row, first + at[i], some[i]);
     }
-    _Pragma("unroll 1") for (uint first = 0; first < job.rows; first += NORM_ROWS)
-        stage_rows(kind, NORM_ROWS, memory, job, first, weights, staged, sums);
+}
+
+// Norms a pass's rows into local memory.
+INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, local uint4 *staged,
+                         local WarpSums *sums) {
+    if (kind.routed || FEW_ROWS == 1 || job.rows == 1) {
+        float4 share[NORM_SHARE];
+        norm_one(kind, step, memory, job.first_row, sums, share);
+        EACH_SHARE (i, four)
+            if (four < WIDTH / 4) STORE_FOUR(local, staged, false, 0, four, share[i]);
+    } else {
+        stage_several(kind, step, memory, job, staged, sums);
+    }
+    sync_step();
 }
 
 // Norms the group's row for a projection of many rows: to its own place in the panels, or to the
 // place that each of its routes was given.
-INLINE void norm_row(const Kind kind, Step step, Memory memory, local GroupSum *sum) {
+INLINE void norm_row(const Kind kind, Step step, Memory memory, local WarpSums *sums) {
     uint row = get_group_id(0);
-    RowShare values = load_residual(kind, memory, row), weights = load_share(memory.vectors + step.norm);
-    offer_squares(values, sum);
-    sync_step();
-    values = normed(values, weights, sum);
+    float4 share[NORM_SHARE];
+    norm_one(kind, step, memory, row, sums, share);
     for (uint route = 0; route < (kind.routed ? ACTIVE_EXPERTS : 1); route++) {
-        uint place = kind.routed ? SCRATCH(uint, memory, PLACES)[row * ACTIVE_EXPERTS + route] : row;
-        STORE_SHARE(global, SCRATCH(ushort, memory, NORMED), true, place, values)
+        uint place =
+            kind.routed ? SCRATCH(uint, memory, PLACES)[row * ACTIVE_EXPERTS + route] : row;
+        EACH_SHARE (i, four)
+            if (four < WIDTH / 4)
+                STORE_FOUR(global, SCRATCH(ushort, memory, NORMED), true, place, four, share[i]);
     }
 }

@@ -4,7 +4,7 @@
 
 typedef struct {
     uint4 staged[FEW_ROWS * FEW_STRIDE(WIDTH) / 8];
-    GroupSum squares[NORM_ROWS];
+    WarpSums squares;
     // Jobs alternate between two, so that one sync a job is enough.
     float2 sums[1 + RESIDENT][FEW_WARPS * WARP_SUMS];
     Route routes[FEW_LIMIT * ACTIVE_EXPERTS];
@@ -18,49 +18,65 @@ INLINE bool has_ending(const Kind kind, Job job) {
     return ending_row(kind) < job.rows && job.first_tile + ending_tile(kind) < kind.tiles;
 }
 
-INLINE Ending prepare_job_ending(const Kind kind, Step step, Memory memory, Job job, local const Route *routes) {
+INLINE Ending prepare_job_ending(const Kind kind, Step step, Memory memory, Job job,
+                                 local const Route *routes) {
     if (!has_ending(kind, job)) return (Ending){0};
-    uint row = job.first_row + ending_row(kind), output = (job.first_tile + ending_tile(kind)) * TILE_ROWS + item() % 8 * 2;
-    if (!kind.routed) return prepare_ending(kind, false, memory, row, output, 1, bias_of(kind, step, memory, 0, output));
+    uint row = job.first_row + ending_row(kind),
+         output = (job.first_tile + ending_tile(kind)) * TILE_ROWS + item() % 8 * 2;
+    if (!kind.routed)
+        return prepare_ending(kind, false, memory, row, output, 1,
+                              bias_of(kind, step, memory, 0, output));
     routes += row * ACTIVE_EXPERTS;
     if (!sums_routes(kind)) {
-        return prepare_ending(kind, false, memory, row * ACTIVE_EXPERTS + job.route, output, route_weight(routes, job.route),
+        return prepare_ending(kind, false, memory, row * ACTIVE_EXPERTS + job.route, output,
+                              route_weight(routes, job.route),
                               bias_of(kind, step, memory, routes[job.route].expert, output));
     }
     float2 bias = 0;
     if (kind.biased)
-        UNROLL for (uint route = 0; route < ACTIVE_EXPERTS; route++)
-            bias += route_weight(routes, route) * bias_of(kind, step, memory, routes[route].expert, output);
+        UNROLLED_FOR (uint route = 0; route < ACTIVE_EXPERTS; route++)
+            bias += route_weight(routes, route) *
+                    bias_of(kind, step, memory, routes[route].expert, output);
     return prepare_ending(kind, false, memory, row, output, 1, bias);
 }
 
 INLINE float2 total_of(const Kind kind, local const float2 *sums) {
     sums += ending_tile(kind) * warps_in_sum(kind) * WARP_SUMS + ending_row(kind) * 8 + item() % 8;
     float2 totals[2] = {0, 0};
-    UNROLL for (uint share = 0; share < FEW_WARPS * FEW_SHARES; share++)
-        if (share < warps_in_sum(kind) * FEW_SHARES) totals[share % 2] += sums[share * FEW_ROWS * 8];
+    UNROLLED_FOR (uint share = 0; share < FEW_WARPS * FEW_SHARES; share++)
+        if (share < warps_in_sum(kind) * FEW_SHARES)
+            totals[share % 2] += sums[share * FEW_ROWS * 8];
     return totals[0] + totals[1];
 }
 
-#define EACH_BLOCK UNROLL for (uint block = 0; block < UNIT_BLOCKS; block++) if (block < kind.unit_blocks)
+#define EACH_BLOCK(block)                                       \
+    UNROLLED_FOR (uint block = 0; block < UNIT_BLOCKS; block++) \
+        if (block < kind.unit_blocks)
 
 INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.unit < run.end; }
 
-// The input for one of a run's units. Past the end it loads the last again, which is cheaper than a branch.
-INLINE void load_inputs(const Kind kind, Memory memory, Job job, Run run, uint unit, local const FewLocal *shared, FewInput *inputs) {
+// The input for one of a run's units. Past the end it loads the last again, which is cheaper than a
+// branch.
+INLINE void load_inputs(const Kind kind, Memory memory, Job job, Run run, uint unit,
+                        local const FewLocal *shared, FewInput *inputs) {
     const uint row_bytes = FEW_STRIDE(kind.columns) * 2;
     uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
-    Bytes start = kind.input == FROM_NORM ? local_bytes(shared->staged) : skip(global_bytes(input_of(kind, memory)), row * row_bytes);
+    Bytes start = kind.input == FROM_NORM
+                      ? local_bytes(shared->staged)
+                      : skip(global_bytes(input_of(kind, memory)), row * row_bytes);
     start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * BLOCK_COLUMNS * 2);
-    EACH_BLOCK inputs[block] = load_few_input(skip(start, block * BLOCK_COLUMNS * 2), row_bytes, job.rows);
+    EACH_BLOCK (block)
+        inputs[block] = load_few_input(skip(start, block * BLOCK_COLUMNS * 2), row_bytes, job.rows);
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
 //
 // Arrays are set on every path here. One that is not keeps its registers through every other step
 // of a resident launch.
-INLINE void project_few(const Kind kind, Step step, Memory memory, global const uchar *matrix, local FewLocal *shared, Grid *grid) {
-    // Unless experts must be chosen first, a resident launch unpacks its first unit before it waits.
+INLINE void project_few(const Kind kind, Step step, Memory memory, global const uchar *matrix,
+                        local FewLocal *shared, Grid *grid) {
+    // Unless experts must be chosen first, a resident launch unpacks its first unit before it
+    // waits.
     const bool chooses = kind.routed && !(grid && sums_routes(kind)), waits_late = grid && !chooses;
     const bool is_staged = kind.input == FROM_NORM;
     bool is_waiting = !chooses;
@@ -71,42 +87,54 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
     }
 
     uint staged_row = UINT_MAX, turn = 0;
-    for (uint index = get_group_id(0); !grid || index < job_count(kind, memory); index += get_num_groups(0)) {
+    for (uint index = grid ? first_job(kind) : get_group_id(0);
+         !grid || index < job_count(kind, memory); index += get_num_groups(0)) {
         Job job = job_of(kind, memory, index);
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         FewSums sums = {0};
         Ending ending = {0};
         FewInput inputs[UNIT_BLOCKS] = {0};
         if (is_staged && !waits_late && (!grid || staged_row != job.first_row)) {
-            stage_normed(kind, step, memory, job, shared->staged, shared->squares);
+            stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
             staged_row = job.first_row;
         }
 
-        _Pragma("unroll 1") for (uint i = 0; i < longest_run(kind); i++, run.unit++) {
+        ROLLED_FOR (uint i = 0; i < longest_run(kind); i++, run.unit++) {
             Fragment fragments[UNIT_BLOCKS] = {0};
             Unit unit = take_unit(kind, run, grid);
-            if (has_unit(kind, run)) EACH_BLOCK fragments[block] = unpack_fragment(kind.format, later_block(kind.format, unit, block));
-            if (i > 0 && i + 1 == longest_run(kind) && index + get_num_groups(0) >= job_count(kind, memory)) hold_feeder(grid);
+            if (has_unit(kind, run))
+                EACH_BLOCK (block)
+                    fragments[block] =
+                        unpack_fragment(kind.format, later_block(kind.format, unit, block));
+            bool ends_step =
+                i + 1 == longest_run(kind) && index + get_num_groups(0) >= job_count(kind, memory);
+            if (i > 0 && ends_step && !step.has_sequel) hold_feeder(grid);
             release_unit(grid);
             if (i == 0) {
                 if (is_waiting) await_inputs(grid);
                 is_waiting = false;
                 ending = prepare_job_ending(kind, step, memory, job, shared->routes);
                 if (is_staged && waits_late && staged_row != job.first_row) {
-                    stage_normed(kind, step, memory, job, shared->staged, shared->squares);
+                    stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
                     staged_row = job.first_row;
                 }
                 if (!is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
             }
-            // An input in global memory is loaded a unit ahead, to arrive while that unit is unpacked.
+            // An input in global memory is loaded a unit ahead, to arrive while that unit is
+            // unpacked.
             if (is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
-            if (has_unit(kind, run)) EACH_BLOCK multiply_few(&sums, fragments[block], inputs[block], FEW_STRIDE(kind.columns) * 2, job.rows);
-            if (!is_staged && i + 1 < longest_run(kind)) load_inputs(kind, memory, job, run, run.unit + 1, shared, inputs);
+            if (has_unit(kind, run))
+                EACH_BLOCK (block)
+                    multiply_few(&sums, fragments[block], inputs[block],
+                                 FEW_STRIDE(kind.columns) * 2, job.rows);
+            if (!is_staged && i + 1 < longest_run(kind))
+                load_inputs(kind, memory, job, run, run.unit + 1, shared, inputs);
         }
 
         store_few_sums(&sums, shared->sums[turn] + warp() * WARP_SUMS);
         sync_step();
-        if (has_ending(kind, job)) finish_ending(kind, false, step, memory, ending, total_of(kind, shared->sums[turn]));
+        if (has_ending(kind, job))
+            finish_ending(kind, false, step, memory, ending, total_of(kind, shared->sums[turn]));
         if (!grid) return;
         turn ^= 1;
     }

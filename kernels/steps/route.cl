@@ -9,10 +9,12 @@ INLINE float ranked_score(float score) { return isnan(score) ? INFINITY : score;
 INLINE void choose_routes(Memory memory, uint first_row, uint rows, local Route *routes) {
     for (uint index = item(); index < rows * EXPERTS; index += FEW_WARPS * LANES) {
         uint row = index / EXPERTS, expert = index % EXPERTS, rank = 0;
-        global const float *scores = SCRATCH(float, memory, SCORES) + (first_row + row) * ROUTER_WIDTH;
+        global const float *scores =
+            SCRATCH(float, memory, SCORES) + (first_row + row) * ROUTER_WIDTH;
         float score = scores[expert];
-        _Pragma("unroll 32") for (uint other = 0; other < EXPERTS; other++)
+        _Pragma("unroll 32") for (uint other = 0; other < EXPERTS; other++) {
             rank += other < expert ? scores[other] >= score : scores[other] > score;
+        }
         if (rank < ACTIVE_EXPERTS) routes[row * ACTIVE_EXPERTS + rank] = (Route){expert, score};
     }
     sync_step();
@@ -21,7 +23,8 @@ INLINE void choose_routes(Memory memory, uint first_row, uint rows, local Route 
 // `routes` are one row's.
 INLINE float route_weight(local const Route *routes, uint route) {
     float total = 0;
-    UNROLL for (uint i = 0; i < ACTIVE_EXPERTS; i++) total += native_exp(routes[i].score - routes[0].score);
+    UNROLLED_FOR (uint i = 0; i < ACTIVE_EXPERTS; i++)
+        total += native_exp(routes[i].score - routes[0].score);
     return native_divide(native_exp(routes[route].score - routes[0].score), total);
 }
 
@@ -39,8 +42,10 @@ KERNEL(FEW_WARPS) draw_tickets(STEP_PARAMETERS) {
     uint row = get_group_id(0);
     choose_routes(MEMORY, row, 1, routes);
     if (item() >= ACTIVE_EXPERTS) return;
-    uint expert = routes[item()].expert, ticket = atomic_inc(SCRATCH(uint, MEMORY, COUNTS) + expert);
-    SCRATCH(Ticket, MEMORY, TICKETS)[row * ACTIVE_EXPERTS + item()] = (Ticket){expert, ticket, route_weight(routes, item())};
+    uint expert = routes[item()].expert,
+         ticket = atomic_inc(SCRATCH(uint, MEMORY, COUNTS) + expert);
+    SCRATCH(Ticket, MEMORY, TICKETS)
+    [row * ACTIVE_EXPERTS + item()] = (Ticket){expert, ticket, route_weight(routes, item())};
 }
 
 // Gives each expert whole panels, and each route its place in them.
@@ -49,7 +54,8 @@ KERNEL(FEW_WARPS) place_routes(STEP_PARAMETERS) {
     global const uint *counts = SCRATCH(uint, MEMORY, COUNTS);
     for (uint expert = item(); expert <= EXPERTS; expert += FEW_WARPS * LANES) {
         uint panels = 0;
-        for (uint before = 0; before < expert; before++) panels += CEIL_DIV(counts[before], PANEL_ROWS);
+        for (uint before = 0; before < expert; before++)
+            panels += CEIL_DIV(counts[before], PANEL_ROWS);
         first_panel[expert] = panels;
     }
     sync_group();
@@ -61,17 +67,20 @@ KERNEL(FEW_WARPS) place_routes(STEP_PARAMETERS) {
     SCRATCH(uint, MEMORY, PLACES)[route] = place;
     SCRATCH(float, MEMORY, PLACE_WEIGHTS)[place] = drawn.weight;
     if (place % PANEL_ROWS == 0) {
-        SCRATCH(Panel, MEMORY, PANELS)[place / PANEL_ROWS] = (Panel){drawn.expert, counts[drawn.expert] - drawn.ticket};
+        SCRATCH(Panel, MEMORY, PANELS)
+        [place / PANEL_ROWS] = (Panel){drawn.expert, counts[drawn.expert] - drawn.ticket};
     }
 }
 
-// Adds each row's routes to its residual, in a fixed order, and clears the counts for the next layer.
+// Adds each row's routes to its residual, in a fixed order, and clears the counts for the next
+// layer.
 KERNEL(FEW_WARPS) gather_routes(STEP_PARAMETERS) {
-    for (uint expert = get_global_id(0); expert < EXPERTS; expert += get_global_size(0)) SCRATCH(uint, MEMORY, COUNTS)[expert] = 0;
+    for (uint expert = get_global_id(0); expert < EXPERTS; expert += get_global_size(0))
+        SCRATCH(uint, MEMORY, COUNTS)[expert] = 0;
     uint row = get_global_id(0) / (WIDTH / 4), four = get_global_id(0) % (WIDTH / 4);
     if (row >= batch.rows) return;
     float4 total = 0;
-    UNROLL for (uint route = 0; route < ACTIVE_EXPERTS; route++) {
+    UNROLLED_FOR (uint route = 0; route < ACTIVE_EXPERTS; route++) {
         uint place = SCRATCH(uint, MEMORY, PLACES)[row * ACTIVE_EXPERTS + route];
         total += SCRATCH(float4, MEMORY, EXPERT_OUTPUTS)[place * (WIDTH / 4) + four];
     }

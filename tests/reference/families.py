@@ -84,7 +84,7 @@ CASES: dict[str, tuple[str, Json]] = {
         {
             "head_dim": 32,
             "num_experts": 5,
-            "num_experts_per_tok": 3,
+            "num_experts_per_tok": 2,
             "moe_intermediate_size": 64,
             "norm_topk_prob": True,
         },

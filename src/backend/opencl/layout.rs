@@ -26,7 +26,7 @@ pub struct PlacedStep {
     pub layer: u32,
     pub norm: u32,
     pub bias: u32,
-    unused: u32,
+    pub has_sequel: u32,
 }
 
 /// One buffer of weights. There are several when a device's largest is too small for them all.
@@ -86,7 +86,7 @@ impl Layout {
         layout.tuning.resident &= layout.arenas.len() <= RESIDENT_ARENAS;
         let spare =
             layout.tuning.local_memory.saturating_sub(step_local_bytes(&shape, &layout.tuning));
-        let slots = spare / (layout.tuning.few_warps * (layout.slot_bytes() + 8));
+        let slots = spare / (layout.tuning.few_warps * (layout.slot_bytes() + 16));
         layout.tuning.ring_slots = layout.tuning.ring_slots.min(slots);
         Ok(layout)
     }
@@ -111,6 +111,12 @@ impl Layout {
                 }
                 if let Ending::Rotate { layer, .. } = project.ending {
                     placed.layer = layer as u32;
+                }
+                if let Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. } =
+                    project.ending
+                    && let Some(earlier) = self.steps.last_mut()
+                {
+                    earlier.has_sequel = 1;
                 }
             }
             Step::NormHeads { layer, queries, keys } => {
@@ -163,7 +169,7 @@ impl Layout {
         Ok((index as u32, (arena.bytes - bytes) as u64))
     }
 
-    /// The largest unit of any projection.
+    /// The largest unit of any projection, in whole cache lines.
     pub fn slot_bytes(&self) -> usize {
         let units = self.kinds.iter().filter_map(|kind| match kind {
             Kind::Project(projection) => {
@@ -171,7 +177,7 @@ impl Layout {
             }
             _ => None,
         });
-        units.max().unwrap_or(0)
+        units.max().unwrap_or(0).next_multiple_of(128)
     }
 
     pub fn page_bytes(&self) -> usize {
@@ -242,12 +248,6 @@ impl Layout {
     }
 }
 
-/// Rows that a group norms at once. More would take registers that the weights need.
-pub fn norm_rows(tuning: &Tuning) -> usize {
-    // The portable sum over a group has a barrier inside, so it takes one value at a time.
-    if tuning.path == Path::Portable { 1 } else { tuning.few_rows.min(2) }
-}
-
 /// No less than the size of `StepLocal` in `kernels/launches.cl`.
 fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
     let Tuning { few_rows: rows, few_warps: warps, .. } = *tuning;
@@ -258,7 +258,7 @@ fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
             warps * (256 * rows + 4 * LANES + 16),
             warps * 4 * (shape.head_dim + (warps + 1) * LANES),
         ),
-        _ => (warps * rows * 132, warps * (16 * shape.head_dim + 32)),
+        _ => (warps * (128 * rows + 4), warps * (16 * shape.head_dim + 32)),
     };
     attend.max(staged + sums + routes) + 128
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::batch::PICKS_AT_ONCE;
 use super::kind::{Kind, Pipeline, Projection, Source, Weights};
-use super::layout::{Layout, MOST_SPLITS, PlacedStep, norm_rows};
+use super::layout::{Layout, MOST_SPLITS, PlacedStep};
 use super::tuning::Path;
 use crate::backend::PAGE_POSITIONS;
 use crate::model::plan::{Activation, Ending};
@@ -80,7 +80,6 @@ fn write_constants(f: &mut Formatter, layout: &Layout) -> fmt::Result {
         ("FEW_LIMIT", tuning.few_limit),
         ("FEW_ROWS", tuning.few_rows),
         ("FEW_WARPS", tuning.few_warps),
-        ("NORM_ROWS", norm_rows(tuning)),
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
         ("RESIDENT_WARPS", tuning.resident_warps()),
@@ -119,8 +118,8 @@ fn write_plan(f: &mut Formatter, layout: &Layout) -> fmt::Result {
     write!(f, "#define EACH_KIND(X)")?;
     (0..layout.kinds.len()).try_for_each(|number| write!(f, " X({number})"))?;
     writeln!(f, "\nconstant Step STEPS[] = {{")?;
-    for PlacedStep { weights, arena, kind, layer, norm, bias, .. } in &layout.steps {
-        writeln!(f, "    {{{weights}, {arena}, {kind}, {layer}, {norm}, {bias}}},")?;
+    for PlacedStep { weights, arena, kind, layer, norm, bias, has_sequel } in &layout.steps {
+        writeln!(f, "    {{{weights}, {arena}, {kind}, {layer}, {norm}, {bias}, {has_sequel}}},")?;
     }
     writeln!(f, "}};")
 }

@@ -124,7 +124,7 @@ impl Tuning {
             // About a tenth of a second.
             spin_limit: 1 << 18,
             ring_slots: 0,
-            split_pages: 2,
+            split_pages: 8,
             attend_warps: warps,
             attend_values: 0,
             tilings: vec![Tiling { warps: 4, panels: 1, blocks: 2, together: 1 }],

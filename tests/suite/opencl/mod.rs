@@ -2,6 +2,7 @@
 
 mod picking;
 mod splitting;
+mod targets;
 
 use std::sync::Arc;
 
