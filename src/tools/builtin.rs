@@ -36,7 +36,7 @@ pub(super) static ALL: [Builtin; 7] = [
     },
     Builtin {
         name: "search",
-        description: "Find which of the user's files contain some text. Not for a file that is named.",
+        description: "Grep all of the user's files for a word. Only when the user names no file.",
         parameters: &[("pattern", "A word or regular expression")],
         prepare: |workspace, given| files::search(workspace, given[0]),
     },
@@ -70,8 +70,8 @@ pub(super) static ALL: [Builtin; 7] = [
 ];
 
 /// Messages, each with the tools that it takes.
-const EXAMPLES: [(&str, &str); 13] = [
-    ("Which database does the app in app.cfg use? Keep it short.", "read_file"),
+const EXAMPLES: [(&str, &str); 15] = [
+    ("What version is set in app.cfg?", "read_file"),
     ("What's inside the photos folder?", "list_dir"),
     ("Which files call load_user?", "search"),
     ("Add 1284 and 977.", "calculate"),
@@ -80,10 +80,12 @@ const EXAMPLES: [(&str, &str); 13] = [
     ("In app.cfg, set debug to false.", "read_file, edit_file"),
     ("Run the tests.", "shell"),
     ("Fix the bug in sum.py, then run it.", "read_file, edit_file, shell"),
-    ("what does lib/parse.c do? two lines max", "read_file"),
+    ("what does lib/parse.c do", "read_file"),
     ("Look for FIXME in my code.", "search"),
     ("Does report.txt say anything about costs?", "read_file"),
     ("Explain build.gradle to me.", "read_file"),
+    ("Which user does the service in deploy.yaml run as?", "read_file"),
+    ("Which database does the app in app.cfg use? Keep it short.", "read_file"),
 ];
 
 /// The examples that take only tools on offer.
