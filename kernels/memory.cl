@@ -102,9 +102,10 @@ INLINE uint batch_row(const Kind kind, Memory memory, uint row) {
 
 // A projection's input is f16, laid out for the way it is multiplied.
 //
-// For a few rows, each block is ordered so that one 16-byte load gives a lane the columns of its
-// two slices. An odd number of blocks from row to row keeps rows in different memory banks.
-#define FEW_STRIDE(columns) ((columns) | BLOCK_COLUMNS)
+// For a few rows, the rows of a pass lie together block by block, and each block is ordered so that
+// one 16-byte load gives a lane the columns of its two slices.
+#define ROW_BLOCK_BYTES (BLOCK_COLUMNS * 2)
+#define PASS_BLOCK_BYTES (FEW_ROWS * ROW_BLOCK_BYTES)
 
 // For many, rows form panels of 64, and a panel is cut into strips of 8 columns.
 INLINE uint input_index(const bool many, const uint columns, uint row, uint column) {
@@ -113,8 +114,9 @@ INLINE uint input_index(const bool many, const uint columns, uint row, uint colu
         return panel + (column / 8 * PANEL_ROWS + row % PANEL_ROWS) * 8 + column % 8;
     }
     uint pair = column % BLOCK_COLUMNS / 2;
-    uint block = row * FEW_STRIDE(columns) + column / BLOCK_COLUMNS * BLOCK_COLUMNS;
-    return block + 8 * (pair % 4) + 2 * (pair / 4) + column % 2;
+    uint pass = row / FEW_ROWS * FEW_ROWS * columns;
+    uint block = (column / BLOCK_COLUMNS * FEW_ROWS + row % FEW_ROWS) * BLOCK_COLUMNS;
+    return pass + block + 8 * (pair % 4) + 2 * (pair / 4) + column % 2;
 }
 
 INLINE global ushort *input_of(const Kind kind, Memory memory) {

@@ -3,7 +3,7 @@
 #define WARP_SUMS (FEW_SHARES * FEW_ROWS * 8)
 
 typedef struct {
-    uint4 staged[FEW_ROWS * FEW_STRIDE(WIDTH) / 8];
+    uint4 staged[FEW_ROWS * WIDTH / 8];
     WarpSums squares;
     // Jobs alternate between two, so that one sync a job is enough.
     float2 sums[1 + RESIDENT][FEW_WARPS * WARP_SUMS];
@@ -59,14 +59,14 @@ INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.uni
 // branch.
 INLINE void load_inputs(const Kind kind, Memory memory, Job job, Run run, uint unit,
                         local const FewLocal *shared, FewInput *inputs) {
-    const uint row_bytes = FEW_STRIDE(kind.columns) * 2;
     uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
-    Bytes start = kind.input == FROM_NORM
-                      ? local_bytes(shared->staged)
-                      : skip(global_bytes(input_of(kind, memory)), row * row_bytes);
-    start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * BLOCK_COLUMNS * 2);
+    Bytes start =
+        kind.input == FROM_NORM
+            ? local_bytes(shared->staged)
+            : global_bytes(input_of(kind, memory) + input_index(false, kind.columns, row, 0));
+    start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
     EACH_BLOCK (block)
-        inputs[block] = load_few_input(skip(start, block * BLOCK_COLUMNS * 2), row_bytes, job.rows);
+        inputs[block] = load_few_input(skip(start, block * PASS_BLOCK_BYTES), job.rows);
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
@@ -124,9 +124,7 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
             // unpacked.
             if (is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
             if (has_unit(kind, run))
-                EACH_BLOCK (block)
-                    multiply_few(&sums, fragments[block], inputs[block],
-                                 FEW_STRIDE(kind.columns) * 2, job.rows);
+                EACH_BLOCK (block) multiply_few(&sums, fragments[block], inputs[block], job.rows);
             if (!is_staged && i + 1 < longest_run(kind))
                 load_inputs(kind, memory, job, run, run.unit + 1, shared, inputs);
         }

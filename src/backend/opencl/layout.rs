@@ -9,7 +9,7 @@ use super::tuning::{Path, Tuning};
 use super::{LANES, PANEL_ROWS};
 use crate::backend::PAGE_POSITIONS;
 use crate::model::plan::{Ending, Input, Plan, Shape, Step};
-use crate::quant::{BLOCK_COLUMNS, Matrix, TILE_ROWS};
+use crate::quant::{Matrix, TILE_ROWS};
 
 /// The most splits of the keys in attention.
 pub const MOST_SPLITS: usize = 16;
@@ -211,7 +211,7 @@ impl Layout {
         let routed = usize::from(shape.experts > 1);
         let places = rows.max(routed * self.routed_panels(rows) * PANEL_ROWS);
         let norms_heads = usize::from(self.kinds.contains(&Kind::NormHeads));
-        let input = |rows: usize, columns: usize| rows * (columns + BLOCK_COLUMNS) * 2;
+        let input = |rows: usize, columns: usize| rows * columns * 2;
         let sizes = [
             ("RESIDUAL", rows * shape.width * 4),
             ("TURNS", rows * shape.head_dim * 4),
@@ -251,7 +251,7 @@ impl Layout {
 /// No less than the size of `StepLocal` in `kernels/launches.cl`.
 fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
     let Tuning { few_rows: rows, few_warps: warps, .. } = *tuning;
-    let staged = rows * (shape.width + BLOCK_COLUMNS) * 2;
+    let staged = rows * shape.width * 2;
     let routes = tuning.few_limit * shape.active_experts * 8;
     let (sums, attend) = match tuning.path {
         Path::Portable => (
