@@ -3,6 +3,7 @@
 //! Each module imports only from those declared above it; `docs/architecture.md` has the tour.
 
 pub mod paths;
+pub mod tls;
 
 pub mod quant;
 

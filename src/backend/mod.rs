@@ -3,6 +3,7 @@
 //! Prefill, decode, checking a draft and serving several clients are all [`Backend::forward`],
 //! and differ only in their rows.
 
+mod agreement;
 pub mod cpu;
 mod hybrid;
 pub mod opencl;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use agreement::relative_error;
 pub use pick::Pick;
 pub use select::{Device, Opened, Settings, open, open_cpu, warm_up};
 

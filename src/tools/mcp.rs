@@ -93,8 +93,7 @@ impl Drop for Connection {
 }
 
 async fn over_http(url: &str, server: &McpServer) -> Result<Client> {
-    #[expect(deprecated, reason = "the other provider needs CMake to build")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::tls::install();
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     for (name, value) in &server.headers {
         let invalid = || format!("the header \"{name}\" is not valid");

@@ -67,8 +67,7 @@ impl Client {
             headers.insert(AUTHORIZATION, value);
         }
 
-        #[expect(deprecated, reason = "the other provider needs CMake to build")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        crate::tls::install();
         // A redirect would send the chat somewhere other than the status line says.
         let mut builder = reqwest::Client::builder()
             .default_headers(headers)

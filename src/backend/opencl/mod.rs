@@ -22,7 +22,6 @@ pub use executor::OpenCl;
 use layout::Layout;
 use program::Kept;
 use source::ProgramText;
-pub use trust::relative_error;
 pub use tuning::{Path, Tuning};
 
 use super::Settings;

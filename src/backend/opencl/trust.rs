@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::OpenCl;
 use crate::backend::cpu::Cpu;
-use crate::backend::{Backend, Span};
+use crate::backend::{Backend, Span, relative_error};
 use crate::model::plan::{Plan, Step};
 
 /// The CPU's 8-bit activations move logits by a few percent. A broken kernel moves them by about 1.
@@ -63,9 +63,4 @@ fn compare(plan: &Plan, backend: &mut OpenCl, cpu: &mut Cpu) -> Result<()> {
         );
     }
     Ok(())
-}
-
-pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
-    let wrong: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-    (wrong / expected.iter().map(|b| b * b).sum::<f32>()).sqrt()
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Bench, span};
+use crate::backend::relative_error;
 use crate::cli::print;
 
 const PROMPT: usize = 70;
@@ -48,11 +49,7 @@ fn logits(bench: &mut Bench) -> Result<Vec<(&'static str, Logits)>> {
 
 fn agreement(name: &'static str, found: &Logits, expected: &Logits) -> Agreement {
     let top = |logits: &[f32]| (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
-    let error = |(found, expected): (&Vec<f32>, &Vec<f32>)| {
-        let difference: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-        // Without its sign, a NaN sorts above every number.
-        (difference / expected.iter().map(|logit| logit * logit).sum::<f32>()).sqrt().abs()
-    };
+    let error = |(found, expected): (&Vec<f32>, &Vec<f32>)| relative_error(found, expected);
     let rows = found.iter().zip(expected);
     Agreement {
         name,

@@ -70,9 +70,7 @@ impl Client {
         let patience =
             variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
 
-        // It fails only if a provider is installed already.
-        #[expect(deprecated, reason = "the other provider needs CMake to build")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        crate::tls::install();
         let http = reqwest::blocking::Client::builder()
             .user_agent(concat!("mica/", env!("CARGO_PKG_VERSION")))
             .timeout(Duration::from_secs(patience.unwrap_or(30).into()))

@@ -6,33 +6,11 @@ pub mod twin;
 use std::sync::Arc;
 
 use mica::backend::cpu::{Cpu, InstructionSet};
-use mica::backend::{Backend, PAGE_POSITIONS, Pick, Span};
+use mica::backend::{Backend, PAGE_POSITIONS, Pick, Span, relative_error};
 use mica::model::plan::*;
 use mica::quant::{ENCODINGS, Encoding, Format, Matrix};
 
-use crate::support::{Features, Noise, random_plan, random_plan_of};
-
-/// Cheap enough for long contexts, with a head that fills only half of a line of the cache.
-const NARROW: Shape = Shape {
-    layers: 2,
-    width: 32,
-    heads: 2,
-    kv_heads: 1,
-    head_dim: 16,
-    hidden: 32,
-    experts: 1,
-    active_experts: 1,
-    vocabulary: 256,
-    context: 8192,
-};
-
-fn encoding(name: &str) -> &'static Encoding {
-    Encoding::named(name).unwrap()
-}
-
-fn tokens(count: usize) -> Vec<u32> {
-    Noise(count as u64).bytes(count).into_iter().map(u32::from).collect()
-}
+use crate::support::{Features, NARROW, Noise, encoding, random_plan, random_plan_of, tokens};
 
 fn open(plan: &Plan, threads: usize, set: InstructionSet) -> Cpu {
     let mut cpu = Cpu::with_instructions(Arc::new(plan.clone()), threads, set).unwrap();
@@ -67,10 +45,7 @@ fn assert_matches_twin(plan: &Plan, tokens: &[u32], share: f32, tolerance: f32, 
     for set in InstructionSet::available() {
         let logits = run(&mut open(plan, 2, set), tokens, 150);
         assert_eq!(logits.len(), tokens.len() * plan.shape.vocabulary);
-        let error = |(row, expected): (&[f32], &Vec<f32>)| {
-            let wrong: f32 = row.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-            (wrong / expected.iter().map(|b| b * b).sum::<f32>()).sqrt()
-        };
+        let error = |(row, expected): (&[f32], &Vec<f32>)| relative_error(row, expected);
         let errors: Vec<_> =
             logits.chunks(plan.shape.vocabulary).zip(&expected).map(error).collect();
         let close = errors.iter().filter(|&&error| error < tolerance).count();

@@ -6,37 +6,21 @@ mod targets;
 
 use std::sync::Arc;
 
-use mica::backend::opencl::{self, OpenCl, Path, Tuning, relative_error};
-use mica::backend::{Backend, PAGE_POSITIONS, Span};
+use mica::backend::opencl::{self, OpenCl, Path, Tuning};
+use mica::backend::{Backend, PAGE_POSITIONS, Span, relative_error};
 use mica::model::plan::*;
-use mica::quant::{ENCODINGS, Encoding, Format, Matrix, TILE_ROWS};
+use mica::quant::{ENCODINGS, Format, Matrix, TILE_ROWS};
 
 use crate::cpu::twin;
-use crate::support::{self, Features, Noise, random_matrix, random_plan, random_plan_of};
+use crate::support::{
+    self, Features, encoding, random_matrix, random_plan, random_plan_of, tokens,
+};
 
 /// Activations are f16, which moves logits by about a tenth of this.
 const TOLERANCE: f32 = 0.02;
 
-const NARROW: Shape = Shape {
-    layers: 1,
-    width: 32,
-    heads: 2,
-    kv_heads: 1,
-    head_dim: 16,
-    hidden: 32,
-    experts: 1,
-    active_experts: 1,
-    vocabulary: 301,
-    context: 8192,
-};
-
-fn encoding(name: &str) -> &'static Encoding {
-    Encoding::named(name).unwrap()
-}
-
-fn tokens(count: usize) -> Vec<u32> {
-    Noise(count as u64).bytes(count).into_iter().map(u32::from).collect()
-}
+/// With a vocabulary that fills no whole tile.
+const NARROW: Shape = Shape { layers: 1, vocabulary: 301, ..support::NARROW };
 
 fn matrices(plan: &mut Plan) -> impl Iterator<Item = &mut Matrix> {
     plan.steps.iter_mut().filter_map(|step| match step {

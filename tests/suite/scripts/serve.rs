@@ -31,8 +31,7 @@ impl Api {
     }
 
     fn request(&self, method: &str, path: &str) -> RequestBuilder {
-        #[expect(deprecated, reason = "the other provider needs CMake to build")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        mica::tls::install();
         let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         client.request(method.parse().unwrap(), format!("{}/{path}", self.0))
     }

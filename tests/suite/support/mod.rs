@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 pub use home::Home;
 pub use noise::Noise;
-pub use plans::{Features, random_matrix, random_plan, random_plan_of};
+pub use plans::{Features, NARROW, encoding, random_matrix, random_plan, random_plan_of, tokens};
 pub use tiny::{tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
 
 /// Says that the calling test cannot run here, or fails it where every test must run.
