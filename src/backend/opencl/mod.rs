@@ -45,7 +45,7 @@ impl OpenCl {
         )
     }
 
-    /// Takes the first of `tunings` that works. Programs are kept in `folder` once they have passed their trial.
+    /// Takes the first of `tunings` that works. A program that passes its trial is kept in `folder`.
     pub fn open_with(
         plan: &Arc<Plan>,
         device: &'static Device,

@@ -9,8 +9,8 @@ use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Span, relative_error};
 use crate::model::plan::{Plan, Step};
 
-/// The CPU's 8-bit activations move logits by a few percent. A broken kernel moves them by about 1.
-const TOLERANCE: f32 = 0.25;
+/// The CPU's 8-bit activations move these logits by up to 3%; losing attention moves them by 20%.
+const TOLERANCE: f32 = 0.1;
 /// The rows of each batch, and how many are compared: many rows, a few, and one at a time.
 const BATCHES: [(&str, &[usize], usize); 3] =
     [("many rows", &[40], 3), ("a few rows", &[3], 3), ("one row", &[1, 1, 1], 1)];

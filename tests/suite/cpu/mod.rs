@@ -8,9 +8,9 @@ use std::sync::Arc;
 use mica::backend::cpu::{Cpu, InstructionSet};
 use mica::backend::{Backend, PAGE_POSITIONS, Pick, Span, relative_error};
 use mica::model::plan::*;
-use mica::quant::{ENCODINGS, Encoding, Format, Matrix};
+use mica::quant::{ENCODINGS, Format, Matrix};
 
-use crate::support::{Features, NARROW, Noise, encoding, random_plan, random_plan_of, tokens};
+use crate::support::{Features, NARROW, encoding, random_plan, random_plan_of, tokens};
 
 fn open(plan: &Plan, threads: usize, set: InstructionSet) -> Cpu {
     let mut cpu = Cpu::with_instructions(Arc::new(plan.clone()), threads, set).unwrap();

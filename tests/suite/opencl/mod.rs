@@ -1,5 +1,6 @@
 //! The OpenCL back end against the scalar twin, on every path that the best device can take.
 
+mod opening;
 mod picking;
 mod splitting;
 mod targets;
