@@ -5,7 +5,7 @@ use std::ops::Range;
 use ratatui::buffer::CellWidth;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use unicode_segmentation::UnicodeSegmentation;
+use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
 
 use super::safe;
 
@@ -95,6 +95,16 @@ impl Styled {
         }
         self.text.push_str(text);
         match self.runs.last_mut() {
+            Some((end, last)) if *last != style && !text.is_ascii() => {
+                // Each run is measured alone, so a character keeps the style that it began in.
+                let mut cursor = GraphemeCursor::new(*end, self.text.len(), true);
+                if cursor.is_boundary(&self.text, 0) == Ok(false) {
+                    *end = cursor.next_boundary(&self.text, 0).ok().flatten().unwrap_or(*end);
+                }
+                if *end < self.text.len() {
+                    self.runs.push((self.text.len(), style));
+                }
+            }
             Some((end, last)) if *last == style => *end = self.text.len(),
             _ => self.runs.push((self.text.len(), style)),
         }

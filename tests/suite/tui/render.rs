@@ -57,6 +57,13 @@ fn a_table_wraps_its_cells_and_then_becomes_records() {
 }
 
 #[test]
+fn a_change_of_style_does_not_split_a_joined_emoji() {
+    let rows = rows("\\frac{}👩\u{200d}🚀| a | b |\n", 6);
+    assert!(rows[0].spans.iter().any(|span| span.content.contains("👩\u{200d}🚀")), "{rows:?}");
+    assert!(rows.iter().all(|row| row_cells(row) <= 6), "{rows:?}");
+}
+
+#[test]
 fn formulas_become_unicode() {
     for (source, wanted) in [
         (r"\(17 \times 23\)", "17 × 23"),
