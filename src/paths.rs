@@ -39,3 +39,8 @@ pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
+
+/// A digest as it is written in a file's name.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -13,7 +13,7 @@ mod select;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 pub use agreement::relative_error;
 pub use pick::Pick;
@@ -45,6 +45,19 @@ pub trait PageBytes {
 
     /// Fails, changing nothing, if the bytes are not a page's length.
     fn import(&mut self, page: u32, bytes: &[u8]) -> Result<()>;
+}
+
+impl Span<'_> {
+    /// Refuses a span that would take a back end outside its embeddings or its pages.
+    fn check(&self, vocabulary: usize) -> Result<()> {
+        if let Some(token) = self.tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            bail!("token {token} is not among the model's {vocabulary}");
+        }
+        let end = self.start + self.tokens.len();
+        ensure!(self.outputs <= self.tokens.len(), "a span has more outputs than tokens");
+        ensure!(end <= self.pages.len() * PAGE_POSITIONS, "a span has too few pages");
+        Ok(())
+    }
 }
 
 /// A plan, prepared on a device, with its key-value cache.

@@ -57,10 +57,7 @@ pub fn split(plan: &Plan, room: Room, pattern: Option<&Regex>) -> Result<Option<
     let asked = blocks.iter().filter(|block| block.on_cpu).count();
     blocks.iter_mut().for_each(|block| block.on_cpu |= !block.can_run(&plan.shape, room));
 
-    let is_tied = embed
-        .matrix()
-        .zip(logits.matrix())
-        .is_some_and(|(a, b)| std::ptr::eq(a.bytes(), b.bytes()));
+    let is_tied = embed.matrix().zip(logits.matrix()).is_some_and(|(a, b)| a.is_same(b));
     let fixed = weight_bytes(embed) + if is_tied { 0 } else { weight_bytes(logits) };
     let layer_cache = plan.shape.context.min(BUDGETED_POSITIONS) * plan.shape.kv_width() * 4;
     loop {
@@ -131,13 +128,9 @@ impl Block<'_> {
 
 impl Split {
     fn of(plan: &Plan, blocks: &[Block], is_short_of_room: bool) -> Self {
-        let mut cpu = Plan {
-            shape: Shape { layers: 0, ..plan.shape },
-            rope: plan.rope.clone(),
-            steps: Vec::new(),
-            ..*plan
-        };
-        let mut gpu = Plan { steps: plan.steps[..1].to_vec(), ..cpu.clone() };
+        let mut cpu = plan.with_steps(Vec::new());
+        cpu.shape.layers = 0;
+        let mut gpu = cpu.with_steps(plan.steps[..1].to_vec());
         let mut handovers = Vec::new();
         for run in blocks.chunk_by(|a, b| a.on_cpu == b.on_cpu) {
             let first = cpu.steps.len();

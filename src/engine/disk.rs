@@ -55,7 +55,7 @@ impl Disk {
         let file = |page: &[u32]| {
             hash.update(bytemuck::cast_slice::<u32, u8>(page));
             let digest = hash.clone().finalize();
-            let name: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+            let name = paths::hex(&digest[..16]);
             (self.folder.join(name), page.len())
         };
         tokens.chunks(PAGE_POSITIONS).map(file).collect()

@@ -63,10 +63,6 @@ pub(super) fn root() -> Result<PathBuf> {
     Ok(paths::cache_dir()?.join("weights"))
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// One file of converted weights, which may not be there yet.
 pub(super) struct Entry<'a> {
     /// Changes with the source files, the recipes and the layout.
@@ -92,9 +88,9 @@ impl<'a> Entry<'a> {
                 stamp.update(CALIBRATION_VERSION.to_le_bytes());
             }
         }
-        let folder = root.join(hex(&Sha256::digest(source)[..8]));
+        let folder = root.join(paths::hex(&Sha256::digest(source)[..8]));
         let path = folder.join(format!("{variant}.tiles"));
-        Self { identity: hex(&stamp.finalize()), source, path, recipes }
+        Self { identity: paths::hex(&stamp.finalize()), source, path, recipes }
     }
 
     /// The length of the file, less its seal.

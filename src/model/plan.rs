@@ -126,6 +126,13 @@ pub struct Attend {
     pub sinks: Option<Vec<f32>>,
 }
 
+impl Plan {
+    /// The same model with other steps.
+    pub fn with_steps(&self, steps: Vec<Step>) -> Self {
+        Self { steps, rope: self.rope.clone(), ..*self }
+    }
+}
+
 impl Shape {
     /// Values in all query heads of one row.
     pub const fn query_width(&self) -> usize {

@@ -37,6 +37,11 @@ impl Matrix {
         &self.bytes
     }
 
+    /// Whether the two are one in memory, as a tied embedding and its logits are.
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self.bytes(), other.bytes())
+    }
+
     /// Tiles in each expert.
     pub fn tiles(&self) -> usize {
         self.rows.div_ceil(TILE_ROWS)

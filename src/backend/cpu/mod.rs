@@ -177,11 +177,7 @@ impl Cpu {
         self.rows.clear();
         for (index, span) in spans.iter().enumerate() {
             let end = span.start + span.tokens.len();
-            if let Some(token) = span.tokens.iter().find(|&&t| t as usize >= shape.vocabulary) {
-                anyhow::bail!("token {token} is not among the model's {}", shape.vocabulary);
-            }
-            ensure!(span.outputs <= span.tokens.len(), "a span has more outputs than tokens");
-            ensure!(end <= span.pages.len() * PAGE_POSITIONS, "a span has too few pages");
+            span.check(shape.vocabulary)?;
             let reserved = |&page: &u32| (page as usize) < self.cache.pages();
             ensure!(span.pages.iter().all(reserved), "a span has a page that is not reserved");
             self.rows.extend((span.start..end).map(|position| Row {

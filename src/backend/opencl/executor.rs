@@ -31,9 +31,7 @@ pub struct OpenCl {
     pub(super) leading_steps: usize,
     /// The last batch.
     batch: Batch,
-    /// Whether a few rows run as one launch.
-    is_resident: bool,
-    /// Whether the last batch did, and has not yet been seen to finish whole.
+    /// Whether the last batch ran as one launch, and has not yet been seen to finish whole.
     is_unchecked: bool,
     logits: Vec<f32>,
     pub(super) notices: Vec<String>,
@@ -128,13 +126,12 @@ impl OpenCl {
             queue,
             leading_steps: layout.steps.len() - 1,
             batch: Batch::default(),
-            is_resident: layout.tuning.resident,
             is_unchecked: false,
             layout,
             logits: Vec::new(),
             notices: Vec::new(),
         };
-        if this.is_resident {
+        if this.layout.tuning.resident {
             // With no rows the launch only has its groups meet, which shows that they run together.
             this.launch_resident()?;
             this.check_resident()?;
@@ -153,18 +150,13 @@ impl OpenCl {
     /// Makes `spans` the batch that launches work on.
     pub(crate) fn send(&mut self, spans: &[Span]) -> Result<()> {
         self.check_resident()?;
+        spans.iter().try_for_each(|span| span.check(self.layout.shape.vocabulary))?;
         let (batch, tables) = Batch::encode(spans, &self.layout, self.leading_steps);
         ensure!(
             batch.rows as usize <= self.batch_rows(),
             "a batch of {} rows is too large",
             batch.rows
         );
-        let vocabulary = self.layout.shape.vocabulary;
-        if let Some(token) =
-            spans.iter().flat_map(|span| span.tokens).find(|&&token| token as usize >= vocabulary)
-        {
-            anyhow::bail!("token {token} is not among the model's {vocabulary}");
-        }
         self.batch = batch;
         self.queue.grow(
             &mut self.memory.logits,
@@ -174,7 +166,7 @@ impl OpenCl {
     }
 
     fn runs_resident(&self) -> bool {
-        self.is_resident && self.layout.is_few(self.batch.rows as usize)
+        self.layout.tuning.resident && self.layout.is_few(self.batch.rows as usize)
     }
 
     fn launch_resident(&mut self) -> Result<()> {
@@ -243,7 +235,7 @@ impl OpenCl {
     fn recover(&mut self, counter: u32) -> Result<bool> {
         let gave_up = std::mem::take(&mut self.is_unchecked) && counter & GAVE_UP != 0;
         if gave_up {
-            self.is_resident = false;
+            self.layout.tuning.resident = false;
             self.notices.push("The GPU did not run all of one launch together, so each step is now launched on its own, which is slower.".into());
             if self.batch.rows > 0 {
                 self.launch_separately(|_, _| {})?;

@@ -145,9 +145,7 @@ impl Layout {
     /// Gives the arena and the offset. A matrix that two steps share is placed once.
     fn place_matrix(&mut self, matrix: &Matrix, limits: &Limits) -> Result<(u32, u64)> {
         for (index, arena) in (0..).zip(&self.arenas) {
-            if let Some((at, _)) =
-                arena.matrices.iter().find(|(_, other)| std::ptr::eq(other.bytes(), matrix.bytes()))
-            {
+            if let Some((at, _)) = arena.matrices.iter().find(|(_, other)| other.is_same(matrix)) {
                 return Ok((index, *at as u64));
             }
         }

@@ -102,9 +102,7 @@ pub fn kept_programs() -> Result<std::path::PathBuf> {
 pub fn room(plan: &Plan, limits: &Limits) -> Result<Room> {
     let tuning = Tuning::candidates(limits, plan.shape.head_dim)?.swap_remove(0);
     let most_active_experts = tuning.few_warps;
-    let activations =
-        Layout::new(&Plan { steps: Vec::new(), rope: plan.rope.clone(), ..*plan }, limits, tuning)?
-            .scratch_bytes();
+    let activations = Layout::new(&plan.with_steps(Vec::new()), limits, tuning)?.scratch_bytes();
     Ok(Room {
         memory: (limits.memory as usize / 10 * 9).saturating_sub(activations),
         largest_buffer: limits.largest_buffer as usize,

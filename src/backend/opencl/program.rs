@@ -24,8 +24,7 @@ impl Kept {
         let key = Sha256::digest(
             [&device.platform, &device.name, &device.driver, OPTIONS, source].join("\0"),
         );
-        let name: String = key[..16].iter().map(|byte| format!("{byte:02x}")).collect();
-        Self(folder.join(name))
+        Self(folder.join(paths::hex(&key[..16])))
     }
 
     /// The binary follows its digest, since a driver may crash on a damaged one.

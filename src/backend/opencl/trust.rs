@@ -27,7 +27,7 @@ pub fn check(plan: &Plan, backend: &mut OpenCl) -> Result<()> {
         .map_or(leading.len(), |more| newest + more + 1);
 
     let steps = leading[..count].iter().chain([last]).cloned().collect();
-    let mut cpu = Cpu::new(Arc::new(Plan { steps, rope: plan.rope.clone(), ..*plan }), 0)?;
+    let mut cpu = Cpu::new(Arc::new(plan.with_steps(steps)), 0)?;
     backend.leading_steps = count;
     compare(plan, backend, &mut cpu)?;
     backend.leading_steps = leading.len();

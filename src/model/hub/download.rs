@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::client::{Client, Listing, RemoteFile, is_hash};
 use super::{Id, Local, cache, is_model_gguf};
-use crate::model::cache::hex;
 use crate::model::disk;
 use crate::model::files::{Container, gguf, read_json, safetensors};
 use crate::model::progress::{Meter, Watcher};
 use crate::model::spec::Spec;
+use crate::paths::hex;
 
 /// What a safetensors model has beside its weights, if the repository has them at all.
 const SMALL_FILES: [&str; 7] = [
