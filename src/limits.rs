@@ -1,0 +1,61 @@
+//! Every bound on input, in one place. `docs/limits.md` lists them for users.
+//!
+//! Each is far above real use. Its job is to turn a damaged file or an endless stream into a quick
+//! error, in place of a hang or a machine out of memory.
+
+use std::io::Read;
+
+use anyhow::{Result, ensure};
+
+const MIB: usize = 1 << 20;
+
+// A model's files.
+
+/// Tensors, and metadata keys, in one GGUF file.
+pub const GGUF_ENTRIES: u64 = 1 << 16;
+pub const GGUF_ARRAY_ITEMS: u64 = 1 << 22;
+pub const GGUF_STRING_BYTES: u64 = 1 << 26;
+/// The values in a row of a model's matrices.
+pub const MODEL_WIDTH: usize = 1 << 20;
+/// Layers, heads, values in a head, and experts.
+pub const MODEL_PARTS: usize = 1024;
+pub const VOCABULARY: usize = 1 << 22;
+
+// A chat template, which comes with a download.
+
+/// A step is one instruction or 64 bytes of text, so this bounds the output too.
+pub const TEMPLATE_STEPS: u64 = 1_000_000;
+/// A longer conversation is given more.
+pub const TEMPLATE_STEPS_PER_BYTE: u64 = 16;
+pub const TEMPLATE_DEPTH: usize = 100;
+/// A wider indent for `tojson` is narrowed to this.
+pub const TEMPLATE_INDENT: usize = 16;
+
+// What a user or a client sends.
+
+/// Stdin or one line of it, an attachment, a schema, or a file that a tool reads.
+pub const TEXT_BYTES: usize = 16 * MIB;
+pub const REQUEST_BYTES: usize = 4 * MIB;
+pub const STOP_STRINGS: usize = 64;
+
+// What a model, a tool or a server sends back.
+
+/// A list of calls is cut short here, in case a model repeats itself without end.
+pub const CALLS: usize = 16;
+/// Brackets and signs in an expression for `calculate`.
+pub const EXPRESSION_DEPTH: usize = 100;
+/// One event or one whole answer from an endpoint, or one message from an MCP server.
+pub const MESSAGE_BYTES: usize = 16 * MIB;
+
+/// Refuses a size of over `most` bytes, which is a whole number of mebibytes.
+pub fn check_size(bytes: usize, most: usize) -> Result<()> {
+    ensure!(bytes <= most, "it is larger than {} MiB", most / MIB);
+    Ok(())
+}
+
+/// All that `source` holds. One that never ends is refused as soon as it passes `most` bytes.
+pub fn read(source: impl Read, most: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    check_size(bytes.len(), most).map(|()| bytes)
+}
