@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::event::{Event, Outcome};
 use super::settings::Settings;
+use crate::backend::Notice;
 use crate::chat::{Message, ToolSpec};
 use crate::engine::Sampling;
 use crate::tools::Cancel;
@@ -40,8 +41,7 @@ pub struct ModelInfo {
     pub defaults: Value,
     /// The host that the conversation is sent to, if it leaves this process.
     pub remote: Option<String>,
-    /// Why a device or a fast path is not in use.
-    pub notices: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 #[derive(Clone, Debug)]

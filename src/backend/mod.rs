@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use agreement::relative_error;
 pub use pick::Pick;
-pub use select::{Device, Opened, Settings, open, open_cpu, warm_up};
+pub use select::{Device, Notice, Opened, Settings, open, open_cpu, warm_up};
 
 /// Positions in one page of the key-value cache. A page holds them for every layer.
 pub const PAGE_POSITIONS: usize = 32;

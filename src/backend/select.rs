@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::cpu::Cpu;
 use super::hybrid::Hybrid;
@@ -46,8 +46,18 @@ pub enum Device {
 pub struct Opened {
     pub backend: Box<dyn Backend>,
     pub is_cpu: bool,
-    /// Why a GPU, or one of its fast paths, is not in use.
-    pub notices: Vec<String>,
+    pub notices: Vec<Notice>,
+}
+
+/// Why a GPU, or one of its fast paths, is not in use.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    /// The CPU runs the model, as the machine has no GPU.
+    NoGpu(String),
+    /// The CPU runs the model, as the GPU cannot.
+    GpuFailed(String),
+    /// The GPU is in use, below its best. This one holds a whole sentence.
+    Slower(String),
 }
 
 /// Starts the GPU's driver in the background, so that it is ready when the model is.
@@ -67,14 +77,16 @@ pub fn open(plan: &Arc<Plan>, settings: &Settings) -> Result<Opened> {
             notices: Vec::new(),
         });
     }
-    let opened = settings.device.find().and_then(|device| {
+    let found = settings.device.find();
+    let notice = if found.is_ok() { Notice::GpuFailed } else { Notice::NoGpu };
+    let opened = found.and_then(|device| {
         open_gpu(plan, settings, device).with_context(|| format!("cannot use {}", device.name))
     });
     match opened {
         Err(error) if settings.device == Device::Auto => Ok(Opened {
             backend: open_cpu(plan, settings)?,
             is_cpu: true,
-            notices: vec![format!("Running on the CPU: {error:#}.")],
+            notices: vec![notice(format!("{error:#}"))],
         }),
         opened => opened,
     }
@@ -105,11 +117,38 @@ fn open_gpu(
         }
     };
     notices.extend(backend.take_notices());
-    Ok(Opened { backend, is_cpu: false, notices })
+    Ok(Opened {
+        backend,
+        is_cpu: false,
+        notices: notices.into_iter().map(Notice::Slower).collect(),
+    })
 }
 
 pub fn open_cpu(plan: &Arc<Plan>, settings: &Settings) -> Result<Box<dyn Backend>> {
     Ok(Box::new(Cpu::new(Arc::clone(plan), settings.threads)?))
+}
+
+impl Notice {
+    /// For a reader who knows which device is in use.
+    pub fn reason(&self) -> &str {
+        let (Self::NoGpu(text) | Self::GpuFailed(text) | Self::Slower(text)) = self;
+        text.trim_end_matches('.')
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoGpu(why) | Self::GpuFailed(why) => write!(f, "Running on the CPU: {why}."),
+            Self::Slower(sentence) => f.write_str(sentence),
+        }
+    }
+}
+
+impl Serialize for Notice {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 impl Device {

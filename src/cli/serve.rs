@@ -34,7 +34,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     status::clear();
     let model = model?;
     let info = model.info();
-    info.notices.iter().for_each(|text| status::notice(text));
+    info.notices.iter().for_each(|notice| status::notice(&notice.to_string()));
     status::notice(&format!("serving {} on {}", info.name, info.device));
 
     // One thread is plenty for HTTP, and leaves the cores to the model.

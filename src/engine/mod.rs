@@ -79,7 +79,7 @@ impl Engine {
         plan: &Arc<Plan>,
         compute: &backend::Settings,
         settings: &Settings,
-    ) -> Result<(Self, Vec<String>)> {
+    ) -> Result<(Self, Vec<backend::Notice>)> {
         let opened = backend::open(plan, compute)?;
         let fallback = (!opened.is_cpu).then(|| {
             let (plan, compute) = (Arc::clone(plan), compute.clone());

@@ -169,7 +169,7 @@ impl Session {
         Ok(info
             .notices
             .iter()
-            .try_for_each(|text| self.output.event(&Event::notice(text), &info))?)
+            .try_for_each(|notice| self.output.event(&Event::notice(notice.to_string()), &info))?)
     }
 
     fn ask_for_more(&mut self) {

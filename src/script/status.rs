@@ -8,6 +8,7 @@ use crossterm::style::Stylize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::agent::{Event, ModelInfo, Usage};
+use crate::backend::Notice;
 use crate::render::safe;
 
 /// The progress line and its template. Like stderr, it is one for all threads.
@@ -81,9 +82,9 @@ pub fn notice(text: &str) {
 
 /// Says why a faster device is not in use. A machine that simply has none would repeat that in
 /// every pipe and log, so only a terminal is told.
-pub fn device_notices(notices: &[String]) {
-    let news = notices.iter().filter(|text| is_shown() || !text.contains("no GPU was found"));
-    news.for_each(|text| notice(text));
+pub fn device_notices(notices: &[Notice]) {
+    let news = notices.iter().filter(|notice| is_shown() || !matches!(notice, Notice::NoGpu(_)));
+    news.for_each(|news| notice(&news.to_string()));
 }
 
 /// Ends an answer on a terminal with where it ran, and how fast.

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::event::{Event, Finish, Outcome, Usage};
 use super::model::{BadRequest, Model, ModelInfo, Overflow, Request};
+use crate::backend::Notice;
 use crate::chat::{Prompter, ToolChoice, one_line_schema};
 use crate::engine::grammar::{Grammar, Grammars};
 use crate::engine::{Engine, common_length};
@@ -21,7 +22,7 @@ use writer::Writer;
 
 pub struct Local {
     name: String,
-    notices: Vec<String>,
+    notices: Vec<Notice>,
     engine: Engine,
     tokenizer: Arc<Tokenizer>,
     prompter: Prompter,
@@ -37,7 +38,7 @@ impl Local {
         name: String,
         engine: Engine,
         tokenizer: Arc<Tokenizer>,
-        notices: Vec<String>,
+        notices: Vec<Notice>,
     ) -> Result<Self> {
         let prompter = Prompter::new(Arc::clone(&tokenizer))?;
         let (grammars, told_of_tools) = Default::default();

@@ -65,6 +65,6 @@ pub fn walk(
             logits.chunks_exact(logits.len() / outputs).try_for_each(&mut visit)?;
         }
     }
-    status::device_notices(&backend.take_notices());
+    backend.take_notices().iter().for_each(|text| status::notice(text));
     Ok(())
 }

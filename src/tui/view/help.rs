@@ -51,7 +51,7 @@ pub fn welcome(app: &App, canvas: &mut Canvas, area: Rect) {
     if let Model::Ready(info) = &app.model {
         for notice in &info.notices {
             rows.push(Line::default());
-            rows.extend(plain_rows(notice, theme.muted, width));
+            rows.extend(plain_rows(&notice.to_string(), theme.muted, width));
         }
     }
     // Centred on the tips, so that nothing moves when a notice arrives.
@@ -140,7 +140,7 @@ pub fn facts(app: &App, scroll: &mut usize, canvas: &mut Canvas, screen: Rect) -
                     .clone()
                     .map_or(("Device", info.device.clone()), |host| ("Sent to", host)),
             );
-            facts.extend(info.notices.iter().map(|notice| ("", notice.clone())));
+            facts.extend(info.notices.iter().map(|notice| ("", notice.to_string())));
             facts.extend((info.context > 0).then(|| {
                 ("Context", format!("{} of {} tokens", app.context_used(), info.context))
             }));

@@ -51,10 +51,8 @@ fn identity(app: &App, canvas: &Canvas, detail: Detail) -> Line<'static> {
     if let Some(info) = info.filter(|info| info.remote.is_none()) {
         let short = info.device.split_once(" (").filter(|_| detail < Detail::Device);
         add(short.map_or(&info.device, |(name, _)| name), Style::new());
-        // The device is named already, so of "Running on X: why." only the reason is needed.
         if let Some(notice) = info.notices.first() {
-            let reason = notice.split_once(": ").filter(|_| notice.starts_with("Running on"));
-            add(reason.map_or(&**notice, |(_, why)| why).trim_end_matches('.'), theme.muted);
+            add(notice.reason(), theme.muted);
         }
     }
     line

@@ -50,7 +50,7 @@ impl Driver {
             name,
             device,
             context: 4096,
-            notices: vec!["Running on the CPU: no GPU was found.".into()],
+            notices: vec![mica::backend::Notice::NoGpu("no GPU was found".into())],
             ..ModelInfo::default()
         }))
     }
