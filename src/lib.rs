@@ -6,6 +6,8 @@ pub mod limits;
 pub mod paths;
 pub mod tls;
 
+pub mod log;
+
 pub mod quant;
 
 pub mod model;

@@ -47,6 +47,12 @@ pub const EXPRESSION_DEPTH: usize = 100;
 /// One event or one whole answer from an endpoint, or one message from an MCP server.
 pub const MESSAGE_BYTES: usize = 16 * MIB;
 
+// What mica keeps.
+
+/// A log of this size is set aside, in place of the one before it.
+pub const LOG_BYTES: u64 = MIB as u64;
+pub const LOG_LINE_BYTES: usize = 4096;
+
 /// Refuses a size of over `most` bytes, which is a whole number of mebibytes.
 pub fn check_size(bytes: usize, most: usize) -> Result<()> {
     ensure!(bytes <= most, "it is larger than {} MiB", most / MIB);

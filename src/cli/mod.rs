@@ -66,6 +66,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::log::start();
     run(Cli::parse()).unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {

@@ -15,7 +15,7 @@ impl Home {
         home
     }
 
-    /// Holds `config`, `data`, `cache` and `huggingface`, once something is written there.
+    /// Holds `config`, `data`, `cache`, `state` and `huggingface`, once something is written there.
     pub fn path(&self) -> &Path {
         self.0.path()
     }
@@ -30,6 +30,7 @@ impl Home {
             ("XDG_CONFIG_HOME", "config"),
             ("XDG_DATA_HOME", "data"),
             ("XDG_CACHE_HOME", "cache"),
+            ("XDG_STATE_HOME", "state"),
             ("HF_HOME", "huggingface"),
         ];
         let folders = folders.map(|(name, folder)| (name, self.path().join(folder).into()));
