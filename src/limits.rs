@@ -13,13 +13,23 @@ const MIB: usize = 1 << 20;
 
 /// Tensors, and metadata keys, in one GGUF file.
 pub const GGUF_ENTRIES: u64 = 1 << 16;
-pub const GGUF_ARRAY_ITEMS: u64 = 1 << 22;
-pub const GGUF_STRING_BYTES: u64 = 1 << 26;
+pub const GGUF_ARRAY_ITEMS: u64 = 1 << 20;
+pub const GGUF_ARRAY_DEPTH: usize = 8;
+/// All that comes before the weights in a GGUF file, which includes its tokenizer.
+pub const MODEL_HEADER_BYTES: usize = 32 * MIB;
+/// The header of a safetensors file, config.json, a chat template, or any other of a model's text
+/// files but tokenizer.json; and one page of a listing from the hub.
+pub const MODEL_TEXT_BYTES: usize = 8 * MIB;
+pub const TOKENIZER_BYTES: usize = 64 * MIB;
+/// Files and folders in a repository on the hub.
+pub const REPOSITORY_FILES: usize = 100_000;
 /// The values in a row of a model's matrices.
 pub const MODEL_WIDTH: usize = 1 << 20;
 /// Layers, heads, values in a head, and experts.
 pub const MODEL_PARTS: usize = 1024;
-pub const VOCABULARY: usize = 1 << 22;
+pub const VOCABULARY: usize = 1 << 20;
+/// One ordinary token of a SentencePiece vocabulary in GGUF.
+pub const PIECE_BYTES: usize = 256;
 
 // A chat template, which comes with a download.
 

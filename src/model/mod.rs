@@ -29,7 +29,7 @@ use serde::Deserialize;
 pub use calibrate::Probe;
 pub use plan::Plan;
 pub use progress::{Cancelled, Progress, UNWATCHED, Watcher, stderr_bar};
-pub use source::{Name, Source, Weights, locate};
+pub use source::{Name, Source, Weights, check_gguf, locate};
 pub use tokenizer::{ChatDefaults, Sampling, Tokenizer};
 
 use crate::quant::Quant;

@@ -19,7 +19,12 @@ pub fn read(config: &Config, family: &Family, head_dim: usize) -> Result<Rope> {
     let base = config.positive(["rope_theta", "rope.freq_base"])?.unwrap_or(1e4);
     let plain = |pair: usize| base.powf(-2.0 * pair as f64 / head_dim as f64);
     let required = |names| config.require(names, Config::positive);
-    let factor = || required(["factor", "rope.scaling.factor"]);
+    // GGUF has an older name for the factor, and writes 0 for none.
+    let stretch =
+        config.get(["", "rope.scaling.factor"])?.or(config.get(["", "rope.scale_linear"])?);
+    let stretch = stretch.filter(|&factor: &f64| factor > 0.0);
+    let factor = || stretch.map_or_else(|| required(["factor", "rope.scaling.factor"]), Ok);
+    let gain = config.positive(["", "rope.scaling.attn_factor"])?.unwrap_or(1.0);
     let trained =
         || required(["original_max_position_embeddings", "rope.scaling.original_context_length"]);
     // Every scaling slows some share of each frequency by the factor.
@@ -28,12 +33,13 @@ pub fn read(config: &Config, family: &Family, head_dim: usize) -> Result<Rope> {
             let share = share(pair).clamp(0.0, 1.0);
             (plain(pair) * (1.0 - share + share / factor)) as f32
         });
-        Ok(Rope { frequencies: frequencies.collect(), magnitude: magnitude as f32 })
+        Ok(Rope { frequencies: frequencies.collect(), magnitude: (gain * magnitude) as f32 })
     };
 
     let kind = config.get::<String>(["rope_type", "rope.scaling.type"])?;
-    match kind.or(config.get(["type", ""])?).as_deref().unwrap_or("none") {
+    match kind.or(config.get(["type", ""])?).as_deref().unwrap_or("unnamed") {
         "none" | "default" => scaled(1.0, 1.0, &|_| 0.0),
+        "unnamed" => scaled(stretch.unwrap_or(1.0), 1.0, &|_| 1.0),
         "linear" => scaled(factor()?, 1.0, &|_| 1.0),
         "llama3" => {
             let (low, high) =

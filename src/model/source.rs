@@ -90,6 +90,17 @@ pub fn locate(settings: &Settings, watcher: Watcher) -> Result<Source> {
     }
 }
 
+/// Reads all that mica takes from a GGUF file before it converts the weights: the header, the
+/// settings, each tensor's place in the plan, and the tokenizer. It is for fuzzing.
+pub fn check_gguf(file: &[u8]) -> Result<()> {
+    let mut tensors = Tensors::default();
+    let metadata = gguf::read(&file.to_vec().into(), &mut tensors)?;
+    let spec = Spec::read(&metadata.keys, Container::Gguf);
+    let blueprint = spec.and_then(|spec| Blueprint::new(&spec, &tensors, Quant::None));
+    Tokenizer::from_gguf(&metadata)?.encode("It's 2027,\n  naïve 水")?;
+    blueprint.map(drop)
+}
+
 impl Source {
     /// Opens a Hugging Face folder or a GGUF file.
     pub fn open(path: &Path) -> Result<Self> {

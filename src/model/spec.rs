@@ -8,6 +8,7 @@ use super::family::{Family, Windows};
 use super::files::{Container, Keys, Names, unsupported};
 use super::plan::{Rope, Shape};
 use super::rope;
+use crate::limits::{MODEL_PARTS, MODEL_WIDTH};
 
 pub struct Spec {
     pub family: &'static Family,
@@ -107,32 +108,32 @@ impl Spec {
 }
 
 fn shape(config: &Config) -> Result<Shape> {
-    const WIDEST: usize = 1 << 20;
-    const MOST: usize = 1024;
-    let width = config.require_count(["hidden_size", "embedding_length"], WIDEST)?;
-    let heads = config.require_count(["num_attention_heads", "attention.head_count"], MOST)?;
+    let width = config.require_count(["hidden_size", "embedding_length"], MODEL_WIDTH)?;
+    let heads =
+        config.require_count(["num_attention_heads", "attention.head_count"], MODEL_PARTS)?;
     let kv_heads = config.count(["num_key_value_heads", "attention.head_count_kv"], heads)?;
-    let head_dim = config.count(["head_dim", "attention.key_length"], MOST)?;
+    let head_dim = config.count(["head_dim", "attention.key_length"], MODEL_PARTS)?;
     let (kv_heads, head_dim) = (kv_heads.unwrap_or(heads), head_dim.unwrap_or(width / heads));
     ensure!(heads.is_multiple_of(kv_heads), "its {heads} heads cannot share {kv_heads} KV heads");
     ensure!(
-        (16..=MOST).contains(&head_dim) && head_dim.is_multiple_of(16),
-        "its heads have {head_dim} values; mica needs a multiple of 16, up to {MOST}"
+        (16..=MODEL_PARTS).contains(&head_dim) && head_dim.is_multiple_of(16),
+        "its heads have {head_dim} values; mica needs a multiple of 16, up to {MODEL_PARTS}"
     );
 
-    let experts = config.count(["num_local_experts", "expert_count"], MOST)?;
-    let experts = experts.or(config.count(["num_experts", ""], MOST)?).unwrap_or(1);
+    let experts = config.count(["num_local_experts", "expert_count"], MODEL_PARTS)?;
+    let experts = experts.or(config.count(["num_experts", ""], MODEL_PARTS)?).unwrap_or(1);
     let active_experts = match experts {
         1 => 1,
         _ => config.require_count(["num_experts_per_tok", "expert_used_count"], experts)?,
     };
-    let hidden =
-        match config.count(["moe_intermediate_size", "expert_feed_forward_length"], WIDEST)? {
-            Some(hidden) => hidden,
-            None => config.require_count(["intermediate_size", "feed_forward_length"], WIDEST)?,
-        };
+    let hidden = match config
+        .count(["moe_intermediate_size", "expert_feed_forward_length"], MODEL_WIDTH)?
+    {
+        Some(hidden) => hidden,
+        None => config.require_count(["intermediate_size", "feed_forward_length"], MODEL_WIDTH)?,
+    };
     Ok(Shape {
-        layers: config.require_count(["num_hidden_layers", "block_count"], MOST)?,
+        layers: config.require_count(["num_hidden_layers", "block_count"], MODEL_PARTS)?,
         context: config.require_count(["max_position_embeddings", "context_length"], 1 << 30)?,
         vocabulary: 0,
         width,
@@ -156,6 +157,13 @@ fn refuse_variants(config: &Config, family: &Family) -> Result<()> {
     }
     let limit: Option<Value> = config.get(["swiglu_limit", ""])?;
     ensure!(limit.is_none_or(|limit| limit == 7.0), "a swiglu_limit other than 7 is not supported");
+    // Granite's GGUFs use this key to say that there is no RoPE.
+    let turns = config.get(["", "rope.scaling.finetuned"])?;
+    ensure!(
+        turns != Some(false) || config.prefix != "granite.",
+        "it has no RoPE, which mica needs"
+    );
+    ensure!(config.get(["", "attention.causal"])? != Some(false), "its attention is not causal");
     let skips_norm = family.may_skip_route_norm
         && config.container == Container::Safetensors
         && config.get(["norm_topk_prob", ""])? != Some(true);

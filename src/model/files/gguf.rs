@@ -11,38 +11,41 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, pod_read_unaligned};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Keys, Place, Tensor, Tensors, unreadable, unsupported};
+use super::{Keys, Tensor, Tensors, unreadable, unsupported};
+use crate::limits::{self, GGUF_ARRAY_DEPTH, GGUF_ARRAY_ITEMS, GGUF_ENTRIES, MODEL_HEADER_BYTES};
 use crate::quant::{ENCODINGS, Encoding};
 
-/// The most tensors, and the most metadata keys, in one file.
-const MOST_ENTRIES: u64 = 1 << 16;
-const MOST_ARRAY_ITEMS: u64 = 1 << 22;
-const MOST_STRING_BYTES: u64 = 1 << 26;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 /// The types that mica does not read, so that it can refuse them by name.
 #[rustfmt::skip]
-const OTHER_TYPES: [(u32, &str); 17] = [
+const OTHER_TYPES: [(u32, &str); 20] = [
     (9, "Q8_1"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"),
     (21, "IQ3_S"), (22, "IQ2_S"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"),
-    (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (40, "NVFP4"),
+    (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (40, "NVFP4"), (41, "Q1_0"), (42, "Q2_0"),
+    (43, "F8_E4M3"),
 ];
 
+#[derive(Default)]
 pub struct Metadata {
+    /// An array is its one value if it repeats that for each layer, and otherwise empty.
     pub keys: Keys,
     /// Read only when asked for, since most are the tokenizer's.
-    arrays: HashMap<String, Place>,
+    arrays: HashMap<String, Bytes>,
 }
 
 impl Metadata {
-    pub fn array(&self, key: &str) -> Result<Vec<Value>> {
-        let place = self.arrays.get(key).with_context(|| format!("it has no {key}"))?;
-        let mut reader = Reader(&place.map[place.start..]);
+    pub fn array<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
+        let mut reader =
+            Reader::new(self.arrays.get(key).with_context(|| format!("it has no {key}"))?);
         let (kind, count) = reader.array_header()?;
-        (0..count).map(|_| reader.value(kind)).collect()
+        let items = (0..count).map(|_| Ok(serde_json::from_value(reader.value(kind)?)?));
+        items.collect::<Result<_>>().with_context(|| format!("its {key} is wrong"))
     }
 }
 
@@ -61,47 +64,52 @@ pub fn parts(path: &Path) -> Vec<PathBuf> {
 
 pub fn open(path: &Path) -> Result<(Metadata, Tensors)> {
     let (parts, mut tensors) = (parts(path), Tensors::default());
-    let mut read = |path| read_part(path, &mut tensors).with_context(|| unreadable(path));
-    let metadata = read(&parts[0])?;
-    for part in &parts[1..] {
-        read(part)?;
+    let mut read_part = |index: usize| {
+        let metadata = read(&tensors.map(&parts[index])?, &mut tensors)?;
+        let count = metadata.keys.get::<usize>("split.count")?.unwrap_or(1);
+        ensure!(
+            count <= parts.len(),
+            "it is one of {count} parts, whose names must end like -00001-of-{count:05}.gguf"
+        );
+        let number = metadata.keys.get::<u16>("split.no")?.map_or(index, usize::from);
+        ensure!(number == index, "it is part {}, whatever its name says", number + 1);
+        Ok(metadata)
+    };
+    let mut read_part = |index: usize| read_part(index).with_context(|| unreadable(&parts[index]));
+    let metadata = read_part(0)?;
+    for index in 1..parts.len() {
+        read_part(index)?;
     }
-    let count = metadata.keys.get::<usize>("split.count")?.unwrap_or(1);
-    ensure!(
-        count <= parts.len(),
-        "{} is one of {count} parts, whose names must end like -00001-of-{count:05}.gguf",
-        path.display()
-    );
     Ok((metadata, tensors))
 }
 
-fn read_part(path: &Path, tensors: &mut Tensors) -> Result<Metadata> {
-    let map = tensors.map(path)?;
-    let place = |start| Place { map: map.clone(), start };
-    let mut reader = Reader(&map);
+/// Adds one file's tensors, and gives its metadata.
+pub fn read(file: &Bytes, tensors: &mut Tensors) -> Result<Metadata> {
+    let mut reader = Reader::new(file);
     ensure!(reader.bytes(4)? == b"GGUF", "it is not a GGUF file");
-    let version: u32 = reader.number()?;
-    ensure!(matches!(version, 2 | 3), "it is GGUF version {version}; mica reads 2 and 3");
-    let tensor_count = reader.count("tensors", MOST_ENTRIES)?;
-
-    let mut metadata = Metadata { keys: Keys::default(), arrays: HashMap::new() };
-    for _ in 0..reader.count("metadata keys", MOST_ENTRIES)? {
-        let (key, kind) = (reader.string()?, reader.number()?);
-        if kind == ARRAY {
-            metadata.arrays.insert(key, place(map.len() - reader.0.len()));
-            reader.skip_array()?;
-        } else {
-            metadata.keys.0.insert(key, reader.value(kind)?);
-        }
+    match reader.number::<u32>()? {
+        2 | 3 => {}
+        version if version.swap_bytes() == 3 => bail!("it is big-endian; mica reads little-endian"),
+        version => bail!("it is GGUF version {version}; mica reads 2 and 3"),
     }
-    let table: Vec<_> = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
+    let tensor_count = reader.count("tensors", GGUF_ENTRIES)?;
+    let metadata = reader.metadata()?;
+    let mut table: Vec<_> = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
 
-    let alignment: u32 = metadata.keys.get("general.alignment")?.unwrap_or(32);
-    ensure!(alignment.is_power_of_two(), "its alignment, {alignment}, is not a power of two");
-    let data = (map.len() - reader.0.len()).next_multiple_of(alignment as usize);
+    // The specification asks for a multiple of 8, and llama.cpp for a power of two.
+    let alignment = metadata.keys.get::<u32>("general.alignment")?.unwrap_or(32) as usize;
+    ensure!(
+        alignment.is_power_of_two() || alignment > 0 && alignment.is_multiple_of(8),
+        "its alignment, {alignment}, is neither a power of two nor a multiple of 8"
+    );
+    let (data, mut end) = (reader.at.next_multiple_of(alignment), 0);
+    table.sort_by_key(|entry| entry.offset);
     for Entry { name, shape, encoding, offset } in table {
-        let tensor = Tensor::new(encoding, shape, place(data.saturating_add(offset)));
+        ensure!(offset.is_multiple_of(alignment), "tensor {name:?} is not aligned");
+        ensure!(offset >= end, "tensor {name:?} overlaps another");
+        let tensor = Tensor::new(encoding, shape, file, data.saturating_add(offset));
         let tensor = tensor.with_context(|| format!("tensor {name:?}"))?;
+        end = offset + tensor.stored_bytes();
         tensors.insert(name, tensor)?;
     }
     Ok(metadata)
@@ -114,12 +122,21 @@ struct Entry {
     offset: usize,
 }
 
-/// What is left of the header.
-struct Reader<'a>(&'a [u8]);
+struct Reader<'a> {
+    file: &'a Bytes,
+    at: usize,
+}
 
 impl<'a> Reader<'a> {
+    fn new(file: &'a Bytes) -> Self {
+        Self { file, at: 0 }
+    }
+
     fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..count).context("the file is cut short, within its header")
+        let start = self.at;
+        self.at += count;
+        limits::check_size(self.at, MODEL_HEADER_BYTES).context("its header")?;
+        self.file.get(start..self.at).context("the file is cut short, within its header")
     }
 
     fn number<T: Pod>(&mut self) -> Result<T> {
@@ -133,7 +150,7 @@ impl<'a> Reader<'a> {
     }
 
     fn string_bytes(&mut self) -> Result<&'a [u8]> {
-        let length = self.count("bytes in a string", MOST_STRING_BYTES)?;
+        let length = self.count("bytes in a string", MODEL_HEADER_BYTES as u64)?;
         self.bytes(length)
     }
 
@@ -152,7 +169,7 @@ impl<'a> Reader<'a> {
             6 => self.number::<f32>()?.into(),
             7 => (self.number::<u8>()? != 0).into(),
             STRING => self.string()?.into(),
-            ARRAY => bail!("its metadata has an array of arrays"),
+            ARRAY => bail!("it is an array of arrays"),
             10 => self.number::<u64>()?.into(),
             11 => self.number::<i64>()?.into(),
             12 => self.number::<f64>()?.into(),
@@ -160,16 +177,42 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn array_header(&mut self) -> Result<(u32, usize)> {
-        Ok((self.number()?, self.count("items in an array", MOST_ARRAY_ITEMS)?))
+    fn metadata(&mut self) -> Result<Metadata> {
+        let mut metadata = Metadata::default();
+        for _ in 0..self.count("metadata keys", GGUF_ENTRIES)? {
+            let (key, kind) = (self.string()?, self.number()?);
+            ensure!(!metadata.keys.0.contains_key(&key), "its key {key:?} is there twice");
+            let value = if kind == ARRAY {
+                metadata.arrays.insert(key.clone(), self.file.slice(self.at..));
+                self.skip_array(1)?.unwrap_or(Value::Array(Vec::new()))
+            } else {
+                self.value(kind)?
+            };
+            metadata.keys.0.insert(key, value);
+        }
+        Ok(metadata)
     }
 
-    fn skip_array(&mut self) -> Result<()> {
-        let (kind, count) = self.array_header()?;
-        (0..count).try_for_each(|_| match kind {
-            STRING => self.string_bytes().map(drop),
-            _ => self.value(kind).map(drop),
-        })
+    fn array_header(&mut self) -> Result<(u32, usize)> {
+        Ok((self.number()?, self.count("items in an array", GGUF_ARRAY_ITEMS)?))
+    }
+
+    /// Gives the number that every item is, if there is one.
+    fn skip_array(&mut self, depth: usize) -> Result<Option<Value>> {
+        ensure!(depth <= GGUF_ARRAY_DEPTH, "its arrays nest; the limit is {GGUF_ARRAY_DEPTH} deep");
+        match self.array_header()? {
+            (_, 0) => {}
+            (STRING, count) => (0..count).try_for_each(|_| self.string_bytes().map(drop))?,
+            (ARRAY, count) => (0..count).try_for_each(|_| self.skip_array(depth + 1).map(drop))?,
+            (kind, count) => {
+                let start = self.at;
+                let first = self.value(kind)?;
+                let rest = self.bytes((count - 1) * (self.at - start))?;
+                // A run equals itself less one item only if all its items are equal.
+                return Ok(self.file[start..].starts_with(rest).then_some(first));
+            }
+        }
+        Ok(None)
     }
 
     fn tensor(&mut self) -> Result<Entry> {

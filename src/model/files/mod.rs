@@ -5,18 +5,20 @@ pub mod safetensors;
 mod tensor;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs::File;
+use std::path::{Component, Path};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use memmap2::Mmap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use tensor::Place;
 pub use tensor::Tensor;
+
+use crate::limits::{self, MODEL_TEXT_BYTES};
 
 /// The two kinds of file, which name the same things differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,18 +38,25 @@ pub struct Tensors {
     maps: Vec<Arc<Mmap>>,
 }
 
+struct Shared(Arc<Mmap>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl Tensors {
     /// Maps a file that holds tensors.
-    fn map(&mut self, path: &Path) -> Result<Arc<Mmap>> {
-        let file = File::open(path)?;
+    fn map(&mut self, path: &Path) -> Result<Bytes> {
+        let file = open(path)?;
         let about = file.metadata()?;
-        ensure!(about.is_file(), "it is not a file");
         self.stamp.update(format!("{:?}", (path.canonicalize()?, about.len(), about.modified()?)));
         // SAFETY: model files are written once and then only replaced whole, which leaves a map as it was.
         let map = Arc::new(unsafe { Mmap::map(&file) }?);
         refuse_lfs_pointer(&map)?;
         self.maps.push(map.clone());
-        Ok(map)
+        Ok(Bytes::from_owner(Shared(map)))
     }
 
     fn insert(&mut self, name: String, tensor: Tensor) -> Result<()> {
@@ -66,6 +75,17 @@ impl Tensors {
     }
 }
 
+/// Opens nothing but a plain file, since a pipe would wait for ever.
+fn open(path: &Path) -> Result<File> {
+    ensure!(path.metadata()?.is_file(), "it is not a file");
+    Ok(File::open(path)?)
+}
+
+/// Whether a name that a model or the hub gives stays within the folder that it is joined to.
+pub fn is_inside(name: &str) -> bool {
+    Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
 fn refuse_lfs_pointer(bytes: &[u8]) -> Result<()> {
     ensure!(
         !bytes.starts_with(b"version https://git-lfs"),
@@ -78,9 +98,9 @@ pub fn unreadable(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path, most: usize) -> Result<String> {
     let read = || {
-        let mut text = fs::read_to_string(path)?;
+        let mut text = String::from_utf8(limits::read(open(path)?, most)?)?;
         refuse_lfs_pointer(text.as_bytes())?;
         if text.starts_with('\u{feff}') {
             text.remove(0);
@@ -91,10 +111,10 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?).with_context(|| unreadable(path))
+    serde_json::from_str(&read_text(path, MODEL_TEXT_BYTES)?).with_context(|| unreadable(path))
 }
 
-/// A JSON file's top level, or GGUF's metadata less its arrays.
+/// A JSON file's top level, or GGUF's metadata.
 #[derive(Clone, Default, serde::Deserialize)]
 pub struct Keys(pub Map<String, Value>);
 

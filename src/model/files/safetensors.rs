@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
-use super::{Keys, Place, Tensor, Tensors, read_json, unreadable, unsupported};
+use super::{Keys, Tensor, Tensors, is_inside, read_json, unreadable, unsupported};
+use crate::limits::{self, MODEL_TEXT_BYTES};
 use crate::quant::Encoding;
 
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -20,11 +22,15 @@ pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
     }
     let files = read_json::<Keys>(&index)?.require("weight_map");
     let files: BTreeMap<String, String> = files.with_context(|| unreadable(&index))?;
-    Ok(files.into_values().collect())
+    let files: BTreeSet<_> = files.into_values().collect();
+    match files.iter().find(|file| !is_inside(file)) {
+        Some(file) => bail!("{}: {file:?} is outside the model's folder", unreadable(&index)),
+        None => Ok(files),
+    }
 }
 
 /// Tensors of bytes, by name: the parts of MXFP4 ones, which may lie in different shards.
-type Parts = BTreeMap<String, (Vec<usize>, Place)>;
+type Parts = BTreeMap<String, (Vec<usize>, Bytes)>;
 
 pub fn open(folder: &Path) -> Result<Tensors> {
     let (mut tensors, mut parts) = (Tensors::default(), Parts::new());
@@ -51,6 +57,11 @@ fn read_shard(path: &Path, tensors: &mut Tensors, parts: &mut Parts) -> Result<(
     use SafeTensorError::{HeaderTooSmall, InvalidHeaderLength, MetadataIncompleteBuffer};
 
     let map = tensors.map(path)?;
+    let claimed = map.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
+    // A length that the file cannot hold is damage, which has its own message.
+    if claimed <= map.len() as u64 {
+        limits::check_size(claimed as usize, MODEL_TEXT_BYTES).context("its header")?;
+    }
     let (header_bytes, header) = match SafeTensors::read_metadata(&map) {
         Err(HeaderTooSmall | InvalidHeaderLength | MetadataIncompleteBuffer) => {
             bail!("the file is cut short or damaged: its {} bytes do not fit its header", map.len())
@@ -59,18 +70,16 @@ fn read_shard(path: &Path, tensors: &mut Tensors, parts: &mut Parts) -> Result<(
     };
     for (name, info) in header.tensors() {
         let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
-        let (shape, place) = (info.shape.clone(), Place { map: map.clone(), start });
+        let (shape, bytes) = (info.shape.clone(), info.data_offsets.1 - info.data_offsets.0);
         if info.dtype == Dtype::U8 {
-            ensure!(
-                parts.insert(name.clone(), (shape, place)).is_none(),
-                "{name:?} is there twice"
-            );
+            let part = (shape, map.slice(start..start + bytes));
+            ensure!(parts.insert(name.clone(), part).is_none(), "{name:?} is there twice");
             continue;
         }
         let dtype = info.dtype.to_string();
         let encoding = Encoding::named(&dtype)
             .ok_or_else(|| unsupported("tensor type", &dtype, ["F32", "F16", "BF16", "MXFP4"]))?;
-        tensors.insert(name, Tensor::new(encoding, shape, place)?)?;
+        tensors.insert(name, Tensor::new(encoding, shape, &map, start)?)?;
     }
     Ok(())
 }

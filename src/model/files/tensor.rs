@@ -1,10 +1,9 @@
 //! A tensor in a mapped file, seen as a list of rows.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use bytes::Bytes;
 
 use crate::quant::{Encoding, Row};
 
@@ -14,21 +13,8 @@ pub struct Tensor {
     /// Outermost first, so the last is the length of a row.
     pub shape: Vec<usize>,
     layout: Layout,
-    place: Place,
+    stored: Bytes,
     row_bytes: usize,
-}
-
-/// Where a tensor's bytes start.
-#[derive(Clone)]
-pub struct Place {
-    pub map: Arc<Mmap>,
-    pub start: usize,
-}
-
-impl Place {
-    fn rest(&self) -> &[u8] {
-        &self.map[self.start..]
-    }
 }
 
 #[derive(Clone)]
@@ -39,29 +25,39 @@ enum Layout {
     /// MXFP4 as safetensors has it: 16 bytes of codes a block, two adjacent weights to a byte, with
     /// the blocks' exponents apart.
     Mxfp4 {
-        exponents: Place,
+        exponents: Bytes,
     },
 }
 
 impl Tensor {
-    /// Checks that the whole of it lies in the file.
-    pub fn new(encoding: &'static Encoding, shape: Vec<usize>, place: Place) -> Result<Self> {
+    /// Checks that the whole of it lies in the `file`, from `start` on.
+    pub fn new(
+        encoding: &'static Encoding,
+        shape: Vec<usize>,
+        file: &Bytes,
+        start: usize,
+    ) -> Result<Self> {
         let (&columns, outer) = shape.split_last().unwrap_or((&1, &[]));
         let row_bytes = encoding.row_bytes(columns);
         let row_bytes =
             row_bytes.with_context(|| format!("rows of {columns} do not fit {encoding:?}"))?;
         let bytes = outer.iter().try_fold(row_bytes, |bytes, &count| bytes.checked_mul(count));
-        let end = bytes.and_then(|bytes| bytes.checked_add(place.start)).unwrap_or(usize::MAX);
-        let length = place.map.len();
+        let end = bytes.and_then(|bytes| bytes.checked_add(start)).unwrap_or(usize::MAX);
+        let length = file.len();
         ensure!(end <= length, "the file is cut short: it has {length} bytes and needs {end}");
-        Ok(Self { encoding, shape, layout: Layout::Rows, place, row_bytes })
+        let stored = file.slice(start..end);
+        Ok(Self { encoding, shape, layout: Layout::Rows, stored, row_bytes })
     }
 
-    /// The caller has checked that both places hold as many blocks as `shape` has.
-    pub fn mxfp4(shape: Vec<usize>, codes: Place, exponents: Place) -> Self {
+    /// The caller has checked that both parts hold as many blocks as `shape` has.
+    pub fn mxfp4(shape: Vec<usize>, codes: Bytes, exponents: Bytes) -> Self {
         let encoding = Encoding::named("MXFP4").expect("a listed encoding");
         let row_bytes = shape.last().map_or(0, |columns| columns / 2);
-        Self { encoding, shape, layout: Layout::Mxfp4 { exponents }, place: codes, row_bytes }
+        Self { encoding, shape, layout: Layout::Mxfp4 { exponents }, stored: codes, row_bytes }
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.stored.len()
     }
 
     /// Swaps the last two dimensions of a tensor of floats. MXFP4 is always stored by rows.
@@ -73,13 +69,13 @@ impl Tensor {
         self
     }
 
-    pub fn columns(&self) -> usize {
+    fn columns(&self) -> usize {
         self.shape.last().copied().unwrap_or(1)
     }
 
     /// Rows are counted through all the outer dimensions.
     pub fn row(&self, index: usize) -> Row<'_> {
-        let stored = self.place.rest();
+        let stored = &self.stored;
         let bytes = match &self.layout {
             Layout::Rows => Cow::from(&stored[index * self.row_bytes..][..self.row_bytes]),
             Layout::Columns => {
@@ -91,7 +87,7 @@ impl Tensor {
             }
             Layout::Mxfp4 { exponents } => {
                 let (blocks, _) = stored[index * self.row_bytes..][..self.row_bytes].as_chunks();
-                let exponents = &exponents.rest()[index * blocks.len()..];
+                let exponents = &exponents[index * blocks.len()..];
                 blocks.iter().zip(exponents).flat_map(mxfp4_block).collect()
             }
         };

@@ -1,6 +1,5 @@
 //! The hub's HTTP interface.
 
-use std::path::{Component, Path};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +8,7 @@ use reqwest::{StatusCode, Url, header};
 use serde::Deserialize;
 
 use super::{home, offline, variable};
+use crate::model::files::is_inside;
 
 /// One repository on the hub.
 pub struct Client {
@@ -93,9 +93,8 @@ impl Client {
         let files: Vec<RemoteFile> = self.send(tree)?.json()?;
         // Each becomes a path in the cache, so none may lead out of it.
         for file in &files {
-            let inside =
-                Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_)));
-            ensure!(inside, "the hub lists {:?}, which is no path in a repository", file.path);
+            let path = &file.path;
+            ensure!(is_inside(path), "the hub lists {path:?}, which is no path in a repository");
         }
         Ok(Listing { commit, files })
     }

@@ -8,7 +8,8 @@ use serde_json::Value;
 use tokenizers::EncodeOptions;
 
 use super::{ChatDefaults, Sampling, Tokenizer};
-use crate::model::files::{Keys, read_json, read_text, unreadable};
+use crate::limits::{MODEL_TEXT_BYTES, TOKENIZER_BYTES};
+use crate::model::files::{Keys, read_text, unreadable};
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -34,7 +35,11 @@ impl Tokenizer {
     /// `config` is the folder's config.json.
     pub(in crate::model) fn from_folder(folder: &Path, config: &Keys) -> Result<Self> {
         let path = folder.join("tokenizer.json");
-        let tokenizer = Self::new(read_json(&path)?).with_context(|| unreadable(&path))?;
+        let description = serde_json::from_str(&read_text(&path, TOKENIZER_BYTES)?);
+        let tokenizer = description
+            .map_err(Into::into)
+            .and_then(Self::new)
+            .with_context(|| unreadable(&path))?;
         let settings = Keys::read_optional(&folder.join("tokenizer_config.json"))?;
         let generation = Keys::read_optional(&folder.join("generation_config.json"))?;
 
@@ -75,7 +80,7 @@ impl Tokenizer {
 fn template(folder: &Path, settings: &Keys, file: &str, name: &str) -> Result<Option<String>> {
     let path = folder.join(file);
     if path.exists() {
-        return Ok(Some(read_text(&path)?.replace("\r\n", "\n")));
+        return Ok(Some(read_text(&path, MODEL_TEXT_BYTES)?.replace("\r\n", "\n")));
     }
     Ok(settings.get("chat_template")?.and_then(|templates| match templates {
         Templates::One(template) => (name == "default").then_some(template),

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{ChatDefaults, Sampling, Tokenizer};
+use crate::limits::PIECE_BYTES;
 use crate::model::files::gguf::Metadata;
 use crate::model::files::unsupported;
 
@@ -125,7 +126,7 @@ impl Tokenizer {
 }
 
 fn array<T: DeserializeOwned>(metadata: &Metadata, name: &str) -> Result<Vec<T>> {
-    Ok(serde_json::from_value(metadata.array(&format!("tokenizer.ggml.{name}"))?.into())?)
+    metadata.array(&format!("tokenizer.ggml.{name}"))
 }
 
 /// The description, less its tokens, and whether BOS is added when the file does not say.
@@ -152,7 +153,7 @@ fn byte_level(metadata: &Metadata, _tokens: &[(String, u8)]) -> Result<(Value, b
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         "model": {"type": "BPE", "ignore_merges": pre.whole_words},
     });
-    description["model"]["merges"] = metadata.array("tokenizer.ggml.merges")?.into();
+    description["model"]["merges"] = array::<String>(metadata, "merges")?.into();
     Ok((description, pre.adds_bos))
 }
 
@@ -163,6 +164,8 @@ fn sentencepiece(metadata: &Metadata, tokens: &[(String, u8)]) -> Result<(Value,
     ensure!(scores.len() == tokens.len(), "its tokens and their scores differ in number");
     let normal = tokens.iter().zip(scores).filter(|((_, kind), _)| *kind == NORMAL);
     let normal: Vec<_> = normal.map(|((text, _), score)| (text.as_str(), score)).collect();
+    let longest = normal.iter().map(|(text, _)| text.len()).max().unwrap_or(0);
+    ensure!(longest <= PIECE_BYTES, "a token has {longest} bytes; the limit is {PIECE_BYTES}");
     let known: HashMap<_, _> = normal.iter().copied().collect();
     let mut merges = Vec::new();
     for &(text, score) in &normal {

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokenizers::{EncodeOptions, Encoding};
 
 use super::files::unsupported;
+use crate::limits::VOCABULARY;
 
 /// Control tokens that end a turn wherever they exist. Files often list only one of their own.
 const TURN_ENDS: [&str; 7] = [
@@ -23,7 +24,6 @@ const TURN_ENDS: [&str; 7] = [
     "<|return|>",
     "<|call|>",
 ];
-const MOST_TOKENS: usize = 1 << 22;
 
 pub struct Tokenizer {
     pub defaults: ChatDefaults,
@@ -83,7 +83,7 @@ impl Tokenizer {
 
         let mut pieces = Vec::new();
         let mut set = |id: usize, bytes: Vec<u8>| {
-            ensure!(id < MOST_TOKENS, "token id {id} is over the limit of {MOST_TOKENS}");
+            ensure!(id < VOCABULARY, "token id {id} is over the limit of {VOCABULARY}");
             pieces.resize(pieces.len().max(id + 1), Box::default());
             pieces[id] = bytes.into();
             Ok(())
