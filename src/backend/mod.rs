@@ -60,6 +60,15 @@ impl Span<'_> {
     }
 }
 
+/// The most that a device was measured to do.
+#[derive(Clone, Copy, Debug)]
+pub struct Peaks {
+    /// Read from its memory.
+    pub bytes_per_s: f64,
+    /// Multiplications and additions, of the kind that prefill uses on coded weights.
+    pub operations_per_s: f64,
+}
+
 /// A plan, prepared on a device, with its key-value cache.
 pub trait Backend: Send {
     /// The device, as a status line shows it.
@@ -95,6 +104,11 @@ pub trait Backend: Send {
 
     /// Runs the plan as `forward` does, and gives the time that each of its steps took.
     fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>>;
+
+    /// Measures the device's peaks, if it has one pair of them. It may take a second.
+    fn measure_peaks(&mut self) -> Result<Option<Peaks>> {
+        Ok(None)
+    }
 
     /// What the user should hear of since the last call, such as a fast path that was given up.
     fn take_notices(&mut self) -> Vec<String> {

@@ -5,10 +5,22 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
+
+pub const LINE_BYTES: usize = size_of::<CacheLine>();
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([f32; 16]);
+
+/// Zeros that the system provides only as they are written, in huge pages if it has them.
+pub fn huge_pages(bytes: usize) -> std::io::Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes)?;
+    // Only a hint.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
+}
 
 /// Rows of equal width.
 #[derive(Default)]

@@ -14,8 +14,9 @@ use std::array::from_fn;
 
 use anyhow::{Context, Result, ensure};
 use half::f16;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 
+use super::buffer::huge_pages;
 use crate::backend::{PAGE_POSITIONS, PageBytes};
 use crate::model::plan::Shape;
 
@@ -57,12 +58,10 @@ impl Cache {
     pub fn reserve(&mut self, pages: usize) -> Result<()> {
         while self.slabs.len() * SLAB_PAGES < pages {
             let bytes = SLAB_PAGES * self.page_lines() * size_of::<Line>();
-            let slab = MmapOptions::new().len(bytes).map_anon().with_context(|| {
+            // Attention reads a little of every page, and would otherwise miss the TLB often.
+            let slab = huge_pages(bytes).with_context(|| {
                 format!("not enough memory to remember {} tokens", pages * PAGE_POSITIONS)
             })?;
-            // Only a hint: attention reads a little of every page, and so misses the TLB often.
-            #[cfg(target_os = "linux")]
-            let _ = slab.advise(memmap2::Advice::HugePage);
             self.slabs.push(slab.into());
         }
         self.pages = self.pages.max(pages);

@@ -9,6 +9,7 @@ mod ending;
 mod input;
 mod multiply;
 mod pairing;
+mod peaks;
 mod pool;
 mod probe;
 mod project;
@@ -34,7 +35,7 @@ pub use self::probe::probe;
 use self::routes::Routes;
 pub use self::simd::InstructionSet;
 use self::simd::dispatch;
-use super::{Backend, PAGE_POSITIONS, PageBytes, Span};
+use super::{Backend, PAGE_POSITIONS, PageBytes, Peaks, Span};
 use crate::model::plan::{Plan, Step};
 use crate::quant::Matrix;
 
@@ -269,5 +270,9 @@ impl Backend for Cpu {
             times.push(now - std::mem::replace(&mut last, now));
         })?;
         Ok(times)
+    }
+
+    fn measure_peaks(&mut self) -> Result<Option<Peaks>> {
+        peaks::measure(&mut self.pool, self.set).map(Some)
     }
 }

@@ -6,7 +6,7 @@ mod steps;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use self::check::Agreement;
@@ -32,7 +32,7 @@ pub struct Args {
     /// Measurements to take the median of
     #[arg(short, long, default_value = "3", value_name = "N")]
     repeats: NonZeroUsize,
-    /// Also time each kind of step
+    /// Also time each kind of step, against the device's measured peaks
     #[arg(long)]
     steps: bool,
     /// Also compare the logits with the CPU back end's
@@ -45,6 +45,10 @@ struct Report {
     device: String,
     prefill_tps: Option<f64>,
     decode_tps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_gb_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_gop_per_s: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     prefill_steps: Vec<StepCost>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -60,22 +64,16 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let source = model::locate(&config.model, &progress)?;
     let plan = source.weights(config.model.quant, crate::backend::cpu::probe, &progress)?.plan;
 
-    let [prompt, steps, depth] =
-        [args.prompt_tokens, args.decode_steps, args.depth].map(|n| n as usize);
-    let rows = usize::from(args.rows);
-    let (positions, context) = (depth + prompt.max(steps * rows), plan.shape.context);
-    if positions > context {
-        return Err(
-            Usage(anyhow!("this needs {positions} positions; the model has {context}")).into()
-        );
-    }
+    let (positions, context) = (args.positions(), plan.shape.context);
+    ensure!(
+        positions <= context,
+        Usage(anyhow!("this needs {positions} positions; the model has {context}"))
+    );
     let mut opened = backend::open(&plan, &config.compute)?;
     opened.notices.iter().for_each(|notice| eprintln!("{notice}"));
     let mut bench = Bench::new(&mut *opened.backend, &plan, positions.max(check::POSITIONS))?;
-    let most = bench.backend.batch_rows();
-    if rows > most {
-        return Err(Usage(anyhow!("--rows is {rows}; this device takes at most {most}")).into());
-    }
+    let (rows, most) = (usize::from(args.rows), bench.backend.batch_rows());
+    ensure!(rows <= most, Usage(anyhow!("--rows is {rows}; this device takes at most {most}")));
 
     let mut report = Report { device: bench.backend.device(), ..Report::default() };
     if args.check {
@@ -83,33 +81,65 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
         report.check =
             check::compare(&mut bench, &mut Bench::new(&mut *cpu, &plan, check::POSITIONS)?)?;
     }
-    if depth > 0 {
-        bench.prefill(0, depth)?;
+    if args.depth > 0 {
+        bench.prefill(0, args.depth as usize)?;
     }
-    if prompt > 0 {
-        bench.prefill(depth, prompt.min(most))?;
-        report.prefill_tps =
-            Some(median_rate(prompt, args.repeats, || bench.prefill(depth, prompt))?);
+    let peaks = if args.steps { bench.backend.measure_peaks()? } else { None };
+    report.peak_gb_per_s = peaks.map(|peaks| 1e-9 * peaks.bytes_per_s);
+    report.peak_gop_per_s = peaks.map(|peaks| 1e-9 * peaks.operations_per_s);
+    if args.prompt_tokens > 0 {
+        report.prefill_tps = Some(args.prefill_rate(&mut bench)?);
         if args.steps {
-            let mut profile = Profile::new(&plan);
-            bench.batches(depth, prompt, |backend, span| profile.add(backend, span))?;
-            report.prefill_steps = profile.costs(1);
+            report.prefill_steps = args.prefill_profile(&mut bench, &plan)?.costs(1, peaks);
         }
     }
-    if steps > 0 {
-        bench.decode(depth, steps.min(4), rows)?;
-        let rate = median_rate(steps * rows, args.repeats, || bench.decode(depth, steps, rows))?;
-        report.decode_tps = Some(rate);
+    if args.decode_steps > 0 {
+        report.decode_tps = Some(args.decode_rate(&mut bench)?);
         if args.steps {
-            let mut profile = Profile::new(&plan);
-            for start in (depth..).step_by(rows).take(steps) {
-                let tokens = &bench.tokens[start..start + rows];
-                profile.add(bench.backend, span(tokens, start, &bench.pages, rows))?;
-            }
-            report.decode_steps = profile.costs(steps);
+            let profile = args.decode_profile(&mut bench, &plan)?;
+            report.decode_steps = profile.costs(args.decode_steps as usize, peaks);
         }
     }
     if options.json() { print(serde_json::to_string(&report)?) } else { report.print() }
+}
+
+impl Args {
+    /// The depth, the prompt's tokens, the decode steps, and the rows in each.
+    fn sizes(&self) -> [usize; 4] {
+        [self.depth, self.prompt_tokens, self.decode_steps, self.rows.into()].map(|n| n as usize)
+    }
+
+    fn positions(&self) -> usize {
+        let [depth, prompt, steps, rows] = self.sizes();
+        depth + prompt.max(steps * rows)
+    }
+
+    fn prefill_rate(&self, bench: &mut Bench) -> Result<f64> {
+        let [depth, prompt, ..] = self.sizes();
+        bench.prefill(depth, prompt.min(bench.backend.batch_rows()))?;
+        median_rate(prompt, self.repeats, || bench.prefill(depth, prompt))
+    }
+
+    fn decode_rate(&self, bench: &mut Bench) -> Result<f64> {
+        let [depth, _, steps, rows] = self.sizes();
+        bench.decode(depth, steps.min(4), rows)?;
+        median_rate(steps * rows, self.repeats, || bench.decode(depth, steps, rows))
+    }
+
+    fn prefill_profile<'a>(&self, bench: &mut Bench, plan: &'a Plan) -> Result<Profile<'a>> {
+        let ([depth, prompt, ..], mut profile) = (self.sizes(), Profile::new(plan));
+        bench.batches(depth, prompt, |backend, span| profile.add(backend, span))?;
+        Ok(profile)
+    }
+
+    fn decode_profile<'a>(&self, bench: &mut Bench, plan: &'a Plan) -> Result<Profile<'a>> {
+        let ([depth, _, steps, rows], mut profile) = (self.sizes(), Profile::new(plan));
+        for start in (depth..).step_by(rows).take(steps) {
+            let tokens = &bench.tokens[start..start + rows];
+            profile.add(bench.backend, span(tokens, start, &bench.pages, rows))?;
+        }
+        Ok(profile)
+    }
 }
 
 impl Report {
@@ -119,6 +149,9 @@ impl Report {
             if let Some(rate) = rate {
                 print(format_args!("{name:8} {rate:.1} tokens/s"))?;
             }
+        }
+        if let Some((read, multiplied)) = self.peak_gb_per_s.zip(self.peak_gop_per_s) {
+            print(format_args!("peaks    {read:.1} GB/s, {multiplied:.0} Gop/s"))?;
         }
         steps::print_table("the prompt", &self.prefill_steps)?;
         steps::print_table("a decode step", &self.decode_steps)?;

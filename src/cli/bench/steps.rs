@@ -1,9 +1,11 @@
 //! `--steps`: where the time goes, and how fast each kind of step reads and multiplies.
 
+use std::ops::Add;
+
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::backend::{Backend, Span};
+use crate::backend::{Backend, Peaks, Span};
 use crate::cli::print;
 use crate::model::plan::{Ending, Plan, Shape, Step};
 
@@ -16,12 +18,34 @@ pub struct StepCost {
     share: f64,
     gb_per_s: f64,
     gop_per_s: f64,
+    /// Of the device's peaks, if it has them.
+    bandwidth_share: Option<f64>,
+    arithmetic_share: Option<f64>,
 }
 
-/// Seconds, bytes and operations, by step name.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    seconds: f64,
+    bytes: f64,
+    operations: f64,
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            seconds: self.seconds + other.seconds,
+            bytes: self.bytes + other.bytes,
+            operations: self.operations + other.operations,
+        }
+    }
+}
+
+/// The work done so far, by step name.
 pub struct Profile<'a> {
     plan: &'a Plan,
-    totals: Vec<(&'static str, [f64; 3])>,
+    totals: Vec<(&'static str, Work)>,
 }
 
 impl<'a> Profile<'a> {
@@ -31,35 +55,39 @@ impl<'a> Profile<'a> {
 
     pub fn add(&mut self, backend: &mut dyn Backend, span: Span) -> Result<()> {
         for (step, time) in self.plan.steps.iter().zip(backend.time_steps(&[span])?) {
-            let known = self.totals.iter().position(|(name, _)| *name == step.name());
-            let index = known.unwrap_or_else(|| {
-                self.totals.push((step.name(), [0.0; 3]));
-                self.totals.len() - 1
-            });
-            let ([bytes, operations], totals) =
-                (work(step, &self.plan.shape, &span), &mut self.totals[index].1);
-            *totals = [totals[0] + time.as_secs_f64(), totals[1] + bytes, totals[2] + operations];
+            let [bytes, operations] = needs(step, &self.plan.shape, &span);
+            let work = Work { seconds: time.as_secs_f64(), bytes, operations };
+            match self.totals.iter_mut().find(|(name, _)| *name == step.name()) {
+                Some((_, total)) => *total = *total + work,
+                None => self.totals.push((step.name(), work)),
+            }
         }
         Ok(())
     }
 
     /// With times divided by `passes`, and the total last.
-    pub fn costs(mut self, passes: usize) -> Vec<StepCost> {
-        let all = [0, 1, 2].map(|index| self.totals.iter().map(|(_, sums)| sums[index]).sum());
+    pub fn costs(mut self, passes: usize, peaks: Option<Peaks>) -> Vec<StepCost> {
+        let all = self.totals.iter().fold(Work::default(), |all, &(_, work)| all + work);
         self.totals.push(("all", all));
-        let cost = |(name, [seconds, bytes, operations]): (_, [f64; 3])| StepCost {
-            name,
-            ms: 1e3 * seconds / passes as f64,
-            share: seconds / all[0],
-            gb_per_s: 1e-9 * bytes / seconds.max(1e-9),
-            gop_per_s: 1e-9 * operations / seconds.max(1e-9),
+        let cost = |(name, work): (_, Work)| {
+            let [bytes_per_s, operations_per_s] =
+                [work.bytes, work.operations].map(|amount| amount / work.seconds.max(1e-9));
+            StepCost {
+                name,
+                ms: 1e3 * work.seconds / passes as f64,
+                share: work.seconds / all.seconds,
+                gb_per_s: 1e-9 * bytes_per_s,
+                gop_per_s: 1e-9 * operations_per_s,
+                bandwidth_share: peaks.map(|peaks| bytes_per_s / peaks.bytes_per_s),
+                arithmetic_share: peaks.map(|peaks| operations_per_s / peaks.operations_per_s),
+            }
         };
         self.totals.into_iter().map(cost).collect()
     }
 }
 
 /// The bytes of weights or cache that a step must read, and its multiplications and additions.
-fn work(step: &Step, shape: &Shape, span: &Span) -> [f64; 2] {
+fn needs(step: &Step, shape: &Shape, span: &Span) -> [f64; 2] {
     let (rows, end) = (span.tokens.len(), span.start + span.tokens.len());
     match step {
         Step::Embed { .. } | Step::NormHeads { .. } => [0.0; 2],
@@ -84,12 +112,16 @@ fn work(step: &Step, shape: &Shape, span: &Span) -> [f64; 2] {
 pub fn print_table(title: &str, costs: &[StepCost]) -> Result<()> {
     if !costs.is_empty() {
         print(format_args!(
-            "\n{title:14} {:>10} {:>6} {:>9} {:>10}",
-            "ms", "share", "GB/s", "Gop/s"
+            "\n{title:14}         ms   share      GB/s of peak      Gop/s of peak"
         ))?;
     }
-    costs.iter().try_for_each(|StepCost { name, ms, share, gb_per_s, gop_per_s }| {
-        let percent = 100.0 * share;
-        print(format_args!("{name:14} {ms:10.3} {percent:5.1}% {gb_per_s:9.1} {gop_per_s:10.0}"))
+    let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+    costs.iter().try_for_each(|cost| {
+        let StepCost { name, ms, gb_per_s, gop_per_s, .. } = cost;
+        let [time, read, multiplied] = [Some(cost.share), cost.bandwidth_share, cost.arithmetic_share]
+            .map(|share| share.map_or("-".into(), percent));
+        print(format_args!(
+            "{name:14} {ms:10.3} {time:>7} {gb_per_s:9.1} {read:>7} {gop_per_s:10.0} {multiplied:>7}"
+        ))
     })
 }

@@ -27,6 +27,12 @@ fn it_reports_rates_steps_and_agreement() {
         );
         let shares: f64 = steps[..7].iter().map(|step| step["share"].as_f64().unwrap()).sum();
         assert!((shares - 1.0).abs() < 1e-9);
+        for (rate, share) in [("gb_per_s", "bandwidth_share"), ("gop_per_s", "arithmetic_share")] {
+            let [rate, share, peak] =
+                [&steps[7][rate], &steps[7][share], &report[format!("peak_{rate}")]]
+                    .map(|figure| figure.as_f64().unwrap());
+            assert!(rate > 0.0 && (share * peak / rate - 1.0).abs() < 1e-9);
+        }
     }
     for (stage, rows) in report["check"].as_array().unwrap().iter().zip([1, 4, 10]) {
         assert_eq!((&stage["relative_error"], &stage["same_top"]), (&0.0.into(), &rows.into()));
