@@ -147,6 +147,10 @@ static DIALECTS: [Dialect; 7] = [
 ];
 
 impl Dialect {
+    pub fn all() -> &'static [Self] {
+        &DIALECTS
+    }
+
     pub fn named(name: &str) -> Result<&'static Self> {
         DIALECTS.iter().find(|dialect| dialect.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let known = DIALECTS.each_ref().map(|dialect| dialect.name).join(", ");

@@ -1,18 +1,13 @@
 //! Splitting raw replies.
 
-use mica::chat::{Dialect, Message, Splitter};
+use mica::chat::Dialect;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use crate::support::properties;
+
 fn split<'a>(dialect: &str, chunks: impl IntoIterator<Item = &'a str>) -> Value {
-    let mut splitter = Splitter::new(Dialect::named(dialect).unwrap());
-    let mut pieces: Vec<_> = chunks.into_iter().flat_map(|chunk| splitter.push(chunk)).collect();
-    pieces.extend(splitter.finish());
-    let mut reply = Message::assistant("");
-    pieces.iter().for_each(|piece| reply.add(piece));
-    let calls =
-        reply.tool_calls.iter().map(|call| json!({"name": call.name, "arguments": call.arguments}));
-    json!([reply.reasoning, reply.content, Value::from_iter(calls)])
+    properties::split(Dialect::named(dialect).unwrap(), chunks)
 }
 
 fn assert_at_every_split(dialect: &str, raw: &str, expected: &Value) {
@@ -106,16 +101,18 @@ fn real_replies_lose_their_tags_and_nothing_else() {
 }
 
 proptest! {
+    #![proptest_config(crate::support::seeded(256))]
+
     #[test]
     fn chunking_never_matters(
-        dialect in prop::sample::select(&["granite", "hermes", "harmony", "llama3"][..]),
+        dialect in 0..Dialect::all().len(),
+        step in 1..4usize,
         parts in prop::collection::vec(prop::sample::select(&[
             "<think>", "</think>", "<response>", "</response>", "<|tool_call|>", "<tool_call>", "<|message|>",
             "<|end|>", "to=functions.", "<|start_of_cite|>", "<|end_of_cite|>", "{\"name\":\"a\"}", "[", "]",
             "{", "\"", "<", "`", " ", "\n", "é", "1",
         ][..]), 0..24),
     ) {
-        let raw = parts.concat();
-        prop_assert_eq!(split(dialect, raw.split_inclusive(|_| true)), split(dialect, [&raw[..]]));
+        properties::chunking_never_matters(&Dialect::all()[dialect], &parts.concat(), step);
     }
 }

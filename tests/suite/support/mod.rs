@@ -4,6 +4,7 @@ pub mod files;
 mod home;
 mod noise;
 mod plans;
+pub mod properties;
 #[cfg(unix)]
 pub mod pty;
 mod tiny;
@@ -14,6 +15,17 @@ pub use home::Home;
 pub use noise::Noise;
 pub use plans::{Features, NARROW, encoding, random_matrix, random_plan, random_plan_of, tokens};
 pub use tiny::{tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
+
+/// For a property test that draws the same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
 
 /// Says that the calling test cannot run here, or fails it where every test must run.
 pub fn skip(reason: &str) {

@@ -214,12 +214,6 @@ proptest! {
 
     #[test]
     fn any_text_streams_to_the_same_safe_rows_within_the_width(text in awkward_markdown(), step in 1..6usize, width in 1..50usize) {
-        let whole = rows(&text, width);
-        prop_assert_eq!(&streamed(&text, step, width), &whole);
-        for row in &whole {
-            let text = row.to_string();
-            prop_assert!(safe(&text) == text && !text.contains(['\n', '\t']), "{text:?}");
-            prop_assert!(width < 6 || row_cells(row) <= width, "{text:?}");
-        }
+        crate::support::properties::streams_to_the_same_safe_rows_within_the_width(&text, step, width);
     }
 }
