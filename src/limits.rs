@@ -4,6 +4,7 @@
 //! error, in place of a hang or a machine out of memory.
 
 use std::io::Read;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -38,6 +39,8 @@ pub const TEMPLATE_STEPS: u64 = 1_000_000;
 /// A longer conversation is given more.
 pub const TEMPLATE_STEPS_PER_BYTE: u64 = 16;
 pub const TEMPLATE_DEPTH: usize = 100;
+/// Room for the deepest schema that JSON's parser reads, within the list of tools.
+pub const TEMPLATE_JSON_DEPTH: usize = 140;
 /// A wider indent for `tojson` is narrowed to this.
 pub const TEMPLATE_INDENT: usize = 16;
 
@@ -46,16 +49,25 @@ pub const TEMPLATE_INDENT: usize = 16;
 /// Stdin or one line of it, an attachment, a schema, or a file that a tool reads.
 pub const TEXT_BYTES: usize = 16 * MIB;
 pub const REQUEST_BYTES: usize = 4 * MIB;
+/// How long a client of the server may take to send its body.
+pub const UPLOAD_TIME: Duration = Duration::from_secs(60);
 pub const STOP_STRINGS: usize = 64;
 
 // What a model, a tool or a server sends back.
 
 /// A list of calls is cut short here, in case a model repeats itself without end.
 pub const CALLS: usize = 16;
+/// The calls in one message from an endpoint or a client, which no grammar has held to that.
+pub const FOREIGN_CALLS: usize = 256;
+/// Lists and objects within one another, in a call. All other JSON has its parser's limit of 128,
+/// which a saved chat with such a call in it must keep to as well.
+pub const ARGUMENT_DEPTH: usize = 64;
 /// Brackets and signs in an expression for `calculate`.
 pub const EXPRESSION_DEPTH: usize = 100;
-/// One event or one whole answer from an endpoint, or one message from an MCP server.
+/// One event or one whole reply from an endpoint, or one message from an MCP server.
 pub const MESSAGE_BYTES: usize = 16 * MIB;
+/// A program that prints more is stopped. Only `tools.max_output` bytes are ever kept.
+pub const PROGRAM_OUTPUT_BYTES: usize = 64 * MIB;
 
 // What mica keeps.
 

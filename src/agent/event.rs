@@ -59,6 +59,16 @@ impl Event {
     pub fn notice(text: impl Into<String>) -> Self {
         Self::Notice { text: text.into() }
     }
+
+    /// The part of a reply that this is, if any.
+    pub fn piece(&self) -> Option<Piece> {
+        match self.clone() {
+            Self::Reasoning { text } => Some(Piece::Reasoning(text)),
+            Self::Text { text } => Some(Piece::Text(text)),
+            Self::ToolCall(call) => Some(Piece::Call(call)),
+            _ => None,
+        }
+    }
 }
 
 impl From<Piece> for Event {

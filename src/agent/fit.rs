@@ -27,19 +27,30 @@ pub(super) fn fitting<T>(
         ..request.clone()
     };
 
-    let mut bytes_since_attempt = context;
+    let mut bytes_left: usize = history.iter().map(bytes).sum();
+    let (mut bytes_since_point, mut worth_trying) = (context, usize::MAX);
     for (dropped, turn) in starts.windows(2).enumerate() {
         // A token is about four bytes.
-        if bytes_since_attempt >= context {
-            bytes_since_attempt = 0;
-            match attempt(&shortened(turn[0], MOST_RESERVED.min(context / 4)), dropped) {
-                Err(error) if error.is::<Overflow>() => {}
-                result => return result,
+        if bytes_since_point >= context {
+            bytes_since_point = 0;
+            if bytes_left <= worth_trying {
+                match attempt(&shortened(turn[0], MOST_RESERVED.min(context / 4)), dropped) {
+                    Ok(fitted) => return Ok(fitted),
+                    Err(error) => worth_trying = may_fit(bytes_left, error.downcast()?),
+                }
             }
         }
-        bytes_since_attempt += history[turn[0]..turn[1]].iter().map(bytes).sum::<usize>();
+        let turn_bytes: usize = history[turn[0]..turn[1]].iter().map(bytes).sum();
+        bytes_since_point += turn_bytes;
+        bytes_left -= turn_bytes;
     }
     attempt(&shortened(starts.last().copied().unwrap_or(0), 0), starts.len().saturating_sub(1))
+}
+
+/// How much of a history that overflowed is worth the next attempt. Trying every point would cost
+/// the square of a long chat. It errs on the long side, as later turns may be sparser in tokens.
+fn may_fit(bytes: usize, Overflow { needed, context, .. }: Overflow) -> usize {
+    (bytes as f64 * (1.25 * context as f64 / needed as f64).max(0.5)) as usize
 }
 
 fn bytes(message: &Message) -> usize {

@@ -6,6 +6,7 @@
 mod event;
 mod fit;
 mod local;
+mod logged;
 mod model;
 pub mod remote;
 mod settings;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::event::{Event, Outcome};
 use super::settings::Settings;
 use crate::backend::Notice;
-use crate::chat::{Message, ToolSpec};
+use crate::chat::{Message, Role, ToolSpec};
 use crate::engine::Sampling;
 use crate::tools::Cancel;
 
@@ -77,16 +77,26 @@ impl Request {
             saved: false,
         }
     }
+
+    /// The reply that is to be continued.
+    pub fn continued(&self) -> Option<&Message> {
+        self.messages.last().filter(|last| last.role == Role::Assistant)
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, thiserror::Error)]
 #[error(
-    "the conversation has {needed} tokens, which leaves no room for a reply in a context of \
-     {context}; shorten it or raise --context"
+    "the conversation has {about}{needed} tokens, which leaves no room for a reply in a context of \
+     {context}; shorten it or {advice}",
+    about = if *.is_estimate { "about " } else { "" },
+    advice = if *.is_remote { "give the server a larger context" } else { "raise --context" }
 )]
 pub struct Overflow {
     pub needed: usize,
     pub context: usize,
+    pub is_estimate: bool,
+    /// Whether the context is that of a server, which its client cannot change.
+    pub is_remote: bool,
 }
 
 /// A request that no model could answer as it stands, such as one whose schema cannot be enforced.

@@ -3,17 +3,19 @@
 use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::Result;
 
 use super::event::Event;
 use super::local::{self, Local};
+use super::logged::Logged;
 use super::model::{Model, Request};
 use super::remote::{self, Remote};
-use crate::backend;
 use crate::engine::{self, Disk, Engine};
 use crate::model::{self, Progress};
 use crate::tools::Cancel;
+use crate::{backend, log};
 
 /// The settings that take a new load to change.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +29,22 @@ pub struct Source {
 impl Source {
     /// Downloads, converts and loads as need be, emitting [`Event::Loading`]. It blocks.
     pub fn open(&self, cancel: &Cancel, emit: &mut dyn FnMut(Event)) -> Result<Arc<dyn Model>> {
+        let start = Instant::now();
+        let model = self.open_unlogged(cancel, emit).inspect_err(|error| {
+            // What an endpoint answers may quote anything.
+            match self.endpoint.url.is_empty() {
+                true => log::line(format_args!("loading failed: {error:#}")),
+                false => log::failure("connecting", error),
+            }
+        })?;
+        Ok(Arc::new(Logged::new(model, start.elapsed())))
+    }
+
+    fn open_unlogged(
+        &self,
+        cancel: &Cancel,
+        emit: &mut dyn FnMut(Event),
+    ) -> Result<Arc<dyn Model>> {
         let stage = |stage: String| Event::Loading { stage, done: 0, total: 0 };
         if !self.endpoint.url.is_empty() {
             emit(stage("Connecting to the endpoint".into()));
@@ -48,12 +66,11 @@ impl Source {
         let (reports, progress) = mpsc::channel();
         thread::scope(|scope| {
             let loader = scope.spawn(move || {
-                model::load(&self.model, crate::backend::cpu::probe, &|report| match reports
-                    .send(report)
-                {
+                let report = |progress| match reports.send(progress) {
                     Ok(()) if !cancel.is_cancelled() => ControlFlow::Continue(()),
                     _ => ControlFlow::Break(()),
-                })
+                };
+                model::load(&self.model, backend::cpu::probe, &report)
             });
             for Progress { label, done, total } in progress {
                 emit(Event::Loading { stage: label, done, total });

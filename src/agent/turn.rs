@@ -6,7 +6,7 @@ use super::event::{Event, Finish, Outcome, Usage};
 use super::fit;
 use super::model::{Model, Request};
 use super::settings::{Conversation, Options};
-use crate::chat::{Message, Role, ToolCall, ToolChoice};
+use crate::chat::{Message, ToolCall, ToolChoice};
 use crate::tools::{Action, Cancel, Decision, Toolbox};
 
 pub(super) struct Turn<'a> {
@@ -24,26 +24,21 @@ pub(super) struct Turn<'a> {
 impl Turn<'_> {
     pub fn run(&mut self, chat: Conversation) -> Result<Outcome> {
         ensure!(!chat.messages.is_empty(), "there is no message to answer");
-        for failure in self.toolbox.start_servers(false, self.cancel) {
-            (self.emit)(Event::notice(failure));
-        }
-        let mut request = self.options.request(chat, self.toolbox.offered());
+        let mut request = self.options.request(chat, Vec::new());
         let mut usage = Usage::default();
         // The calls whose results still hold.
         let mut answered: Vec<ToolCall> = Vec::new();
 
         for round in 1.. {
+            self.start_servers();
+            request.tools = self.toolbox.offered();
             let (mut reply, outcome) = self.reply(&mut request)?;
             usage += outcome.usage;
             let may_call =
                 outcome.finish == Finish::Stop && request.chat.tool_choice != ToolChoice::None;
-            for call in std::mem::take(&mut reply.tool_calls) {
-                if may_call && !is_among(&call, &reply.tool_calls) {
-                    reply.tool_calls.push(call);
-                }
-            }
+            let calls = if may_call { distinct(&reply.tool_calls) } else { Vec::new() };
+            reply.tool_calls.clone_from(&calls);
 
-            let calls = reply.tool_calls.clone();
             let blank = reply.content.trim().is_empty();
             if calls.is_empty() && blank && may_call && !request.tools.is_empty() {
                 request.chat.tool_choice = ToolChoice::None;
@@ -58,26 +53,14 @@ impl Turn<'_> {
                 return Ok(Outcome { usage, ..outcome });
             }
 
-            let mut progressed = false;
-            for call in calls {
-                progressed |= !is_among(&call, &answered);
-                let result = self.call(&call, &mut answered);
-                (self.emit)(Event::ToolResult {
-                    id: call.id,
-                    name: call.name,
-                    content: result.content.clone(),
-                    failed: result.failed,
-                });
-                self.record(&mut request, result);
-            }
+            let progressed = self.answer_calls(&mut request, calls, &mut answered);
             if self.cancel.is_cancelled() {
                 break;
             }
             let spent = round >= self.options.tools.max_rounds;
             if spent {
-                (self.emit)(Event::notice(format!(
-                    "The limit of {round} rounds of calls is reached."
-                )));
+                let news = format!("The limit of {round} rounds of calls is reached.");
+                (self.emit)(Event::notice(news));
             }
             request.chat.tool_choice =
                 if spent || !progressed { ToolChoice::None } else { ToolChoice::Auto };
@@ -85,10 +68,33 @@ impl Turn<'_> {
         Ok(Outcome { finish: Finish::Cancelled, usage })
     }
 
+    /// A server may stop, or change its tools, at any time.
+    fn start_servers(&mut self) {
+        let news = self.toolbox.start_servers(false, self.cancel);
+        news.into_iter().map(Event::notice).for_each(&mut *self.emit);
+    }
+
+    /// Adds each call's result to the request, and says whether any call was new.
+    fn answer_calls(
+        &mut self,
+        request: &mut Request,
+        calls: Vec<ToolCall>,
+        answered: &mut Vec<ToolCall>,
+    ) -> bool {
+        let mut progressed = false;
+        for call in calls {
+            progressed |= !is_among(&call, answered);
+            let result = self.call(&call, answered);
+            let (content, failed) = (result.content.clone(), result.failed);
+            (self.emit)(Event::ToolResult { id: call.id, name: call.name, content, failed });
+            self.record(request, result);
+        }
+        progressed
+    }
+
     /// Streams one reply, but for its calls. A reply that is continued is taken off the request.
     fn reply(&mut self, request: &mut Request) -> Result<(Message, Outcome)> {
-        let continued =
-            request.messages.last().filter(|last| last.role == Role::Assistant).cloned();
+        let continued = request.continued().cloned();
         let mut reply = continued.clone().unwrap_or_else(|| Message::assistant(""));
         let context = self.model.info().context;
         let may_drop = self.options.drop_old_turns && context > 0;
@@ -98,13 +104,10 @@ impl Turn<'_> {
                 if std::mem::replace(self.dropped, dropped) != dropped && dropped > 0 {
                     (self.emit)(Event::notice(fit::describe(&request.messages, dropped)));
                 }
-                match &event {
-                    Event::Reasoning { text } => reply.reasoning += text,
-                    Event::Text { text } => reply.content += text,
-                    Event::ToolCall(call) => return reply.tool_calls.push(call.clone()),
-                    _ => {}
+                event.piece().inspect(|piece| reply.add(piece));
+                if !matches!(event, Event::ToolCall(_)) {
+                    (self.emit)(event);
                 }
-                (self.emit)(event);
             })
         };
         let outcome =
@@ -131,6 +134,7 @@ impl Turn<'_> {
         if is_among(call, answered) {
             return Message::tool(call, "The result is the same as before.");
         }
+        self.start_servers();
         let action = self.approve(call);
         if action.as_ref().is_ok_and(|action| action.has_effects) {
             answered.clear();
@@ -159,6 +163,11 @@ impl Turn<'_> {
         }
         Ok(action)
     }
+}
+
+fn distinct(calls: &[ToolCall]) -> Vec<ToolCall> {
+    let firsts = calls.iter().enumerate().filter(|&(at, call)| !is_among(call, &calls[..at]));
+    firsts.map(|(_, call)| call.clone()).collect()
 }
 
 fn is_among(call: &ToolCall, others: &[ToolCall]) -> bool {

@@ -13,6 +13,7 @@ use super::model::Model;
 use super::settings::{Conversation, Options};
 use super::source::Source;
 use super::turn::Turn;
+use crate::log;
 use crate::tools::{Cancel, Decision, Toolbox};
 
 type Job = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
@@ -59,6 +60,7 @@ impl Agent {
                 // A front end waits for the end of each turn, so even a panic must be reported.
                 let done = catch_unwind(AssertUnwindSafe(|| job(&mut worker)));
                 if let Err(error) = done.unwrap_or_else(|_| Err(anyhow!("mica has hit a bug"))) {
+                    log::failure("a job", &error);
                     (worker.emit)(error.into());
                 }
             }

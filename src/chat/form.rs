@@ -4,6 +4,7 @@ use anyhow::Result;
 use chrono::NaiveDate;
 use serde_json::{Value, json};
 
+use super::message::paragraphs;
 use super::template::Template;
 
 /// Text that no template contains.
@@ -65,13 +66,13 @@ impl Form {
         let own = self.own_system(features, date).unwrap_or_default();
         let mut system = match custom {
             "" => own.clone(),
-            _ => joined(self.instructions(&own, date), custom),
+            _ => paragraphs([self.instructions(&own, date), custom]),
         };
         if features["thinking"] == true && features["tools"].is_null() {
             let alone = self.own_system(&thinking(true), date).unwrap_or_default();
             let to_think = self.instructions(&alone, date);
             if !system.contains(to_think) {
-                system = joined(&system, to_think);
+                system = paragraphs([&system, to_think]);
             }
         }
         (system != own).then_some(system)
@@ -108,9 +109,4 @@ pub(super) fn with(variables: &Value, changes: Value) -> Value {
     both.filter_map(|object| if let Value::Object(map) = object { Some(map) } else { None })
         .flatten()
         .collect()
-}
-
-pub(super) fn joined(first: &str, second: &str) -> String {
-    let gap = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
-    format!("{first}{gap}{second}")
 }

@@ -5,6 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::limits;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -86,10 +88,26 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// A call with a fresh id.
-    pub fn new(name: impl Into<String>, arguments: Value) -> Self {
+    /// A call with a fresh id. Arguments that nest too deeply become their text, which no tool takes.
+    pub fn new(name: impl Into<String>, mut arguments: Value) -> Self {
+        if depth(&arguments) > limits::ARGUMENT_DEPTH {
+            arguments = arguments.to_string().into();
+        }
         Self { id: short_id(RandomState::new().hash_one(())), name: name.into(), arguments }
     }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// The texts that are not empty, with a blank line between each and the next.
+pub fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    texts.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 /// Nine letters and digits, the only form of id that every template accepts.

@@ -12,8 +12,8 @@ mod splitter;
 mod syntax;
 mod template;
 
-pub use dialect::{CallShape, Calls, Dialect, Sections, Tags};
-pub use message::{Document, Message, Piece, Role, ToolCall, ToolChoice, ToolSpec};
+pub use dialect::{CallShape, Calls, Dialect};
+pub use message::{Document, Message, Piece, Role, ToolCall, ToolChoice, ToolSpec, paragraphs};
 pub use prompt::{Ask, Prompt, Prompter};
 pub use splitter::{Splitter, Zone};
 pub use syntax::{call_grammar, name_grammar, one_line_schema};

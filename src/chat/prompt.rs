@@ -9,11 +9,16 @@ use serde_json::{Value, json};
 
 use super::calls;
 use super::dialect::{CallShape, Dialect};
-use super::form::{Form, PROBE, joined, thinking, with};
+use super::form::{Form, PROBE, thinking, with};
 use super::guard::Guard;
 use super::history;
-use super::message::{Message, Role, ToolCall, ToolSpec, short_id};
+use super::message::{Message, Role, ToolCall, ToolSpec, paragraphs, short_id};
 use crate::model::Tokenizer;
+
+/// Hardly any text has more bytes to a token.
+const SPARSE_TOKEN_BYTES: usize = 6;
+/// This much text is counted in about a tenth of a second.
+const QUICK_BYTES: usize = 1 << 18;
 
 /// Everything that a prompt depends on.
 #[derive(Clone, Copy, Debug)]
@@ -84,12 +89,12 @@ impl Prompter {
         let leading =
             ask.messages.iter().take_while(|message| message.role == Role::System).count();
         let (custom, history) = ask.messages.split_at(leading);
-        let custom = custom.iter().fold(String::new(), |all, one| joined(&all, one.content.trim()));
+        let custom = paragraphs(custom.iter().map(|message| message.content.trim()));
 
         let mut history = self.adapt(history, form, ask);
         if let Some(system) = form.system(&self.guard.hide(&custom), &features, ask.date) {
             match history.first_mut().filter(|_| !form.takes_system) {
-                Some(first) => first.content = joined(&system, &first.content),
+                Some(first) => first.content = paragraphs([&*system, &first.content]),
                 None => history.insert(0, Message::system(system)),
             }
         }
@@ -171,7 +176,8 @@ impl Prompter {
                 (_, Role::Assistant)
                     if message.content.is_empty() && message.tool_calls.is_empty() => {}
                 (Some(last), Role::User) if last.role == Role::User => {
-                    last.content = joined(&last.content, &message.content);
+                    let is_parted = !last.content.is_empty() && !message.content.is_empty();
+                    last.content.extend([if is_parted { "\n\n" } else { "" }, &message.content]);
                 }
                 _ => adapted.push(message),
             }
@@ -226,8 +232,28 @@ impl Prompt<'_> {
     }
 
     pub fn tokens(&self) -> Result<Vec<u32>> {
+        self.encode(&self.hidden)
+    }
+
+    /// About how many tokens there are, if a mere start of the text has more than `context`.
+    /// Counting all of a very long text would take seconds.
+    pub fn estimate_beyond(&self, context: usize) -> Result<Option<usize>> {
+        let mut bytes = context.saturating_mul(SPARSE_TOKEN_BYTES).max(QUICK_BYTES);
+        while bytes < self.hidden.len() {
+            let tokens = self.encode(&self.hidden[..self.hidden.floor_char_boundary(bytes)])?.len();
+            if tokens > context {
+                return Ok(Some(
+                    (tokens as f64 * self.hidden.len() as f64 / bytes as f64) as usize,
+                ));
+            }
+            bytes *= 2;
+        }
+        Ok(None)
+    }
+
+    fn encode(&self, hidden: &str) -> Result<Vec<u32>> {
         let tokenizer = &self.prompter.tokenizer;
-        let (text, plain) = self.prompter.guard.reveal(&self.hidden);
+        let (text, plain) = self.prompter.guard.reveal(hidden);
         let mut tokens = tokenizer.encode_guarded(&text, &plain)?;
         let bos = tokenizer.defaults.bos.filter(|_| tokenizer.defaults.adds_bos);
         if let Some(bos) = bos.filter(|bos| tokens.first() != Some(bos)) {

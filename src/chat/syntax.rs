@@ -4,11 +4,10 @@ use serde_json::{Value, json};
 
 use super::dialect::{CallShape, Calls};
 use super::message::ToolSpec;
+use crate::limits;
 
 /// llguidance remembers which arguments were given in the bits of one number.
 const MOST_REORDERED: usize = 64;
-/// A list is cut short here, in case a model repeats itself without end.
-const MOST_CALLS: usize = 16;
 
 /// What may follow the trigger: JSON as Python writes it, which is how models learnt it.
 ///
@@ -18,7 +17,7 @@ pub fn call_grammar(form: Calls, tools: &[&ToolSpec], may_be_empty: bool) -> Str
     let mut rules = vec![match form.shape {
         CallShape::List => {
             let empty = if may_be_empty { "?" } else { "" };
-            format!(r#"start: " "? "[" (call (", " call){{0,{}}}){empty} "]""#, MOST_CALLS - 1)
+            format!(r#"start: " "? "[" (call (", " call){{0,{}}}){empty} "]""#, limits::CALLS - 1)
         }
         CallShape::Tagged { .. } => r#"start: "\n"? call"#.into(),
         CallShape::Bare => "start: call".into(),
@@ -96,15 +95,15 @@ fn plain_properties(schema: &Value) -> Option<(Vec<(&String, &Value)>, usize)> {
     };
     let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
     let (mut properties, optional): (Vec<_>, Vec<_>) = schema["properties"]
-        .as_object()?
+        .as_object()
+        .filter(|properties| properties.len() <= MOST_REORDERED)?
         .iter()
         .partition(|(name, _)| required.iter().any(|r| r == *name));
     let count = properties.len();
     properties.extend(optional);
     let separable =
         schema.as_object()?.iter().all(plain) && !schema.to_string().contains("\"$ref\"");
-    (separable && count == required.len() && properties.len() <= MOST_REORDERED)
-        .then_some((properties, count))
+    (separable && count == required.len()).then_some((properties, count))
 }
 
 /// The Lark literal of a JSON string.

@@ -5,17 +5,11 @@ use std::fmt::Write;
 use anyhow::{Context, Result, anyhow};
 use chrono::{NaiveDate, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::python::Style;
-
-/// A template comes with a download, so its work is bounded. A unit of fuel is one instruction or
-/// 64 bytes of text, which bounds the output too; a longer conversation is given more.
-const BASE_FUEL: u64 = 1_000_000;
-const FUEL_PER_INPUT_BYTE: u64 = 16;
-const RECURSION_LIMIT: usize = 100;
-const WIDEST_INDENT: usize = 16;
+use crate::limits;
 
 #[derive(Debug)]
 pub struct Template {
@@ -30,7 +24,7 @@ impl Template {
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.set_recursion_limit(RECURSION_LIMIT);
+        environment.set_recursion_limit(limits::TEMPLATE_DEPTH);
         environment.add_filter("tojson", tojson);
         environment
             .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
@@ -51,7 +45,8 @@ impl Template {
     pub fn render(&self, variables: &serde_json::Value, date: NaiveDate) -> Result<String> {
         let mut environment = self.environment.clone();
         let input_bytes = variables.to_string().len() as u64;
-        environment.set_fuel(Some(BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes));
+        let steps = limits::TEMPLATE_STEPS + limits::TEMPLATE_STEPS_PER_BYTE * input_bytes;
+        environment.set_fuel(Some(steps));
         environment.add_function("strftime_now", move |format: &str| {
             let mut text = String::new();
             let written = write!(text, "{}", date.and_time(NaiveTime::MIN).format(format));
@@ -70,20 +65,42 @@ fn failure(text: impl ToString) -> Error {
 }
 
 fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
-    let mut value = serde_json::to_value(value).map_err(failure)?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        value.sort_all_objects();
-    }
     let style = Style {
-        indent: options.get::<Option<usize>>("indent")?.map(|width| width.min(WIDEST_INDENT)),
+        indent: options
+            .get::<Option<usize>>("indent")?
+            .map(|width| width.min(limits::TEMPLATE_INDENT)),
         separators: match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
             Some([comma, colon]) => Some((comma.clone(), colon.clone())),
             _ => None,
         },
         ensure_ascii: options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false),
     };
+    let sort_keys = options.get::<Option<bool>>("sort_keys")? == Some(true);
     options.assert_all_used()?;
-    let text = style.dumps(&value);
-    state.consume_fuel(text.len() as u64 / 64)?;
-    Ok(text)
+    let punctuation = style.separators.iter().map(|(comma, colon)| comma.len() + colon.len()).sum();
+    pay_for(state, value, punctuation, 0)?;
+    let mut value = serde_json::to_value(value).map_err(failure)?;
+    if sort_keys {
+        value.sort_all_objects();
+    }
+    Ok(style.dumps(&value))
+}
+
+/// Charges for writing `value` before it is written: a list that holds one list twice costs
+/// nothing to make, and is twice as long as JSON.
+fn pay_for(state: &State, value: &Value, punctuation: usize, depth: usize) -> Result<(), Error> {
+    if depth > limits::TEMPLATE_JSON_DEPTH {
+        return Err(failure("a value for tojson is nested too deeply"));
+    }
+    let bytes = value.as_str().map_or(0, str::len) + punctuation + depth * limits::TEMPLATE_INDENT;
+    state.consume_fuel(1 + bytes as u64 / 64)?;
+    if value.as_object().is_some() {
+        for item in value.try_iter()? {
+            pay_for(state, &item, punctuation, depth + 1)?;
+            if value.kind() == ValueKind::Map {
+                pay_for(state, &value.get_item(&item)?, punctuation, depth + 1)?;
+            }
+        }
+    }
+    Ok(())
 }

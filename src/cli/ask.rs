@@ -92,7 +92,6 @@ pub fn script_config(options: &Options) -> Result<Config> {
 }
 
 fn read_schema(path: &Path) -> Result<Value> {
-    let schema =
-        || anyhow::Ok(serde_json::from_str(&tools::clean(&std::fs::read_to_string(path)?))?);
+    let schema = || anyhow::Ok(serde_json::from_str(&tools::clean(&tools::read_text(path)?))?);
     schema().with_context(|| format!("cannot read the schema {}", path.display()))
 }

@@ -9,12 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::{Input, Usage, status};
-use crate::chat::Message;
-use crate::tools::clean;
-
-/// The most of stdin that one message takes. It is far more than any context holds.
-const MOST_MEBIBYTES: u64 = 16;
-const MOST_BYTES: u64 = MOST_MEBIBYTES << 20;
+use crate::chat::{Message, paragraphs};
+use crate::limits::{self, TEXT_BYTES};
+use crate::tools::{clean, decode};
 
 pub struct Item {
     pub message: Message,
@@ -36,25 +33,23 @@ impl Reader {
 
     /// Blocks until the next message is whole. A blank line of `--each-line` is an empty message.
     pub fn read(&mut self) -> Result<Option<Item>> {
-        self.reads += 1;
-        if matches!(self.input, Input::Argument | Input::Text) {
-            return (self.reads == 1).then(|| self.read_all()).transpose();
+        loop {
+            self.reads += 1;
+            if matches!(self.input, Input::Argument | Input::Text) {
+                return (self.reads == 1).then(|| self.read_all()).transpose();
+            }
+            let line = self.reads;
+            let within = || format!("line {line} of stdin");
+            let Some(text) = read_line().with_context(within)? else { return Ok(None) };
+            let message = match (self.input, text.trim()) {
+                (Input::Jsonl, "") => continue,
+                (Input::Jsonl, json) => parse(json).with_context(within)?,
+                (_, "") => Message::user(""),
+                // The instruction comes first, so that all lines share it in the cache.
+                (_, text) => Message::user(paragraphs([&self.instruction, text])),
+            };
+            return Ok(Some(Item { message, line: Some(line) }));
         }
-        let line = self.reads;
-        let within = || format!("line {line} of stdin");
-        let mut bytes = Vec::new();
-        if io::stdin().lock().take(MOST_BYTES + 1).read_until(b'\n', &mut bytes)? == 0 {
-            return Ok(None);
-        }
-        let text = decode(bytes).with_context(within)?;
-        let message = match (self.input, text.trim()) {
-            (Input::Jsonl, "") => return self.read(),
-            (Input::Jsonl, json) => parse(json).with_context(within)?,
-            (_, "") => Message::user(""),
-            // The instruction comes first, so that all lines share it in the cache.
-            (_, text) => Message::user(join(&self.instruction, text)),
-        };
-        Ok(Some(Item { message, line: Some(line) }))
     }
 
     fn read_all(&self) -> Result<Item> {
@@ -62,8 +57,8 @@ impl Reader {
         let (instruction, piped) = (self.instruction.trim(), piped.trim_end());
         // Small models lose an instruction that a long text follows.
         let text = match instruction.ends_with(':') {
-            true => join(instruction, piped),
-            false => join(piped, instruction),
+            true => paragraphs([instruction, piped]),
+            false => paragraphs([piped, instruction]),
         };
         ensure!(
             !text.is_empty(),
@@ -73,9 +68,11 @@ impl Reader {
     }
 }
 
-fn join(first: &str, second: &str) -> String {
-    let gap = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
-    [first, gap, second].concat()
+fn read_line() -> Result<Option<String>> {
+    let mut bytes = Vec::new();
+    io::stdin().lock().take(TEXT_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
+    limits::check_size(bytes.len(), TEXT_BYTES)?;
+    (!bytes.is_empty()).then(|| Ok(clean(&decode(bytes)?))).transpose()
 }
 
 /// All of stdin. A pipe that nobody closes would look like a hang, so a long wait is explained.
@@ -86,15 +83,8 @@ fn read_stdin() -> Result<String> {
             status::notice("waiting for stdin to end; --no-stdin ignores it");
         }
     });
-    let mut bytes = Vec::new();
-    io::stdin().take(MOST_BYTES + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-    decode(bytes).context("cannot use stdin")
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than {MOST_MEBIBYTES} MiB");
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    Ok(clean(&text.context("it is binary data, not UTF-8 text")?))
+    let text = limits::read(io::stdin(), TEXT_BYTES).and_then(decode);
+    Ok(clean(&text.context("cannot use stdin")?))
 }
 
 fn parse(json: &str) -> Result<Message> {

@@ -281,7 +281,7 @@ impl Session {
                 };
                 if finish == Finish::Length && !self.stopping {
                     status::notice(&format!(
-                        "{place}the answer was cut off by --max-tokens or --context"
+                        "{place}the answer was cut off by --max-tokens or the end of the context"
                     ));
                     self.ending = Ending::CutOff;
                 }

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use axum::Json;
@@ -16,16 +15,14 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use super::Server;
 use super::error::Failure;
 use super::request::{Body, Delivery};
-use super::{MOST_MEBIBYTES, Server};
 use crate::agent::remote::wire;
 use crate::agent::{Cancel, Event, Finish, Outcome, Request};
-use crate::chat::{Message, Role};
+use crate::chat::Message;
+use crate::limits::{REQUEST_BYTES, UPLOAD_TIME};
 use crate::script::status;
-
-/// A client holds a place in the queue while it sends its body, and so not for ever.
-const UPLOAD_TIME: Duration = Duration::from_secs(60);
 
 pub async fn create(
     State(server): State<Arc<Server>>,
@@ -61,13 +58,16 @@ pub async fn create(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
+/// A client holds a place in the queue while it sends its body, and so not for ever.
 async fn read_body(request: axum::extract::Request) -> Result<Body, Failure> {
     let bytes = tokio::time::timeout(UPLOAD_TIME, Bytes::from_request(request, &())).await;
     let slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive");
     let bytes = bytes.map_err(slow)?.map_err(|rejection| match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            Failure::new(status, "body_too_large", format!("the body is over {MOST_MEBIBYTES} MiB"))
-        }
+        status @ StatusCode::PAYLOAD_TOO_LARGE => Failure::new(
+            status,
+            "body_too_large",
+            format!("the body is over {} MiB", REQUEST_BYTES >> 20),
+        ),
         _ => Failure::invalid(rejection.body_text()),
     })?;
     Ok(Json::from_bytes(&bytes).map_err(|rejection| Failure::invalid(rejection.body_text()))?.0)
@@ -122,19 +122,15 @@ impl Reply {
     }
 
     async fn whole(&mut self) -> Result<Value> {
-        let mut message = Message { role: Role::Assistant, ..Message::default() };
+        let mut message = Message::assistant("");
         let outcome = loop {
             match self.next().await? {
-                Event::Reasoning { text } => message.reasoning += &text,
-                Event::Text { text } => message.content += &text,
-                Event::ToolCall(call) if self.calls < self.delivery.most_calls => {
-                    self.calls += 1;
-                    message.tool_calls.push(call);
-                }
                 Event::Done(outcome) => break outcome,
-                _ => {}
+                event => event.piece().iter().for_each(|piece| message.add(piece)),
             }
         };
+        message.tool_calls.truncate(self.delivery.most_calls);
+        self.calls = message.tool_calls.len();
         let mut sent = wire::Message::from(&message);
         sent.content.take_if(|_| message.content.is_empty() && self.calls > 0);
         sent.reasoning_content = Some(message.reasoning).filter(|text| !text.is_empty());
@@ -174,8 +170,8 @@ impl Reply {
     fn envelope<const N: usize>(&self, choices: [Value; N], outcome: Option<Outcome>) -> Value {
         let mut envelope = self.header.clone();
         envelope["choices"] = choices.into_iter().collect();
-        if let Some(outcome) = outcome {
-            envelope["usage"] = json!(wire::Usage::from(outcome.usage));
+        if outcome.is_some() || self.delivery.usage {
+            envelope["usage"] = json!(outcome.map(|outcome| wire::Usage::from(outcome.usage)));
         }
         envelope
     }

@@ -35,8 +35,10 @@ impl Failure {
 /// For what a model's reply fails with.
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        if let Some(&Overflow { needed, context }) = error.downcast_ref() {
-            let mut failure = Self::new(StatusCode::BAD_REQUEST, "context_length_exceeded", error);
+        if let Some(&overflow @ Overflow { needed, context, .. }) = error.downcast_ref() {
+            let message = Overflow { is_remote: true, ..overflow };
+            let mut failure =
+                Self::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message);
             // The counts, under llama.cpp's names for them.
             failure.body["error"]["n_prompt_tokens"] = needed.into();
             failure.body["error"]["n_ctx"] = context.into();

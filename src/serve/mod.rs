@@ -20,11 +20,10 @@ use tokio::sync::Semaphore;
 use crate::agent::{self, Model};
 use crate::config::Config;
 use crate::engine::Sampling;
+use crate::limits;
 use crate::script::Usage;
 use error::Failure;
 use guard::Guard;
-
-const MOST_MEBIBYTES: usize = 4;
 
 struct Server {
     model: Arc<dyn Model>,
@@ -79,7 +78,7 @@ impl Listener {
             .method_not_allowed_fallback(async |method, uri| {
                 unknown(StatusCode::METHOD_NOT_ALLOWED, method, uri)
             })
-            .layer(DefaultBodyLimit::max(MOST_MEBIBYTES << 20))
+            .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
             .layer(middleware::map_request_with_state(self.guard, guard::admit))
             .with_state(Arc::new(server));
 

@@ -1,5 +1,7 @@
 //! From the body of a chat completion request to what a model is asked.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,6 +10,7 @@ use crate::agent::remote::wire;
 use crate::agent::{self, Request};
 use crate::chat::{Message, Role, ToolChoice, ToolSpec};
 use crate::engine::Sampling;
+use crate::limits::STOP_STRINGS;
 
 /// Any field may be null. Those that are not here are ignored.
 #[derive(Deserialize)]
@@ -40,6 +43,8 @@ pub struct Body {
 
     n: Option<usize>,
     logprobs: Option<bool>,
+    /// The old form of `tools`.
+    functions: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -83,13 +88,17 @@ impl Body {
     pub fn into_request(mut self, chat: &agent::Settings, sampling: &Sampling) -> Result<Request> {
         ensure!(self.n.is_none_or(|n| n == 1), "n must be 1; send the request again for more");
         ensure!(self.logprobs != Some(true), "logprobs are not supported");
+        ensure!(
+            self.functions.iter().all(Vec::is_empty),
+            "functions are not supported; send tools"
+        );
         ensure!(!self.messages.is_empty(), "messages must not be empty");
 
-        let tools: Vec<ToolSpec> =
+        let mut tools: Vec<ToolSpec> =
             self.tools.take().into_iter().flatten().map(Tool::spec).collect();
         let chat = agent::Settings {
             think: self.think().unwrap_or(chat.think),
-            tool_choice: tool_choice(&self.tool_choice, &tools)?,
+            tool_choice: tool_choice(&self.tool_choice, &mut tools)?,
             ..chat.clone()
         };
         let (sampling, schema) = (self.sampling(sampling)?, schema(&self.response_format)?);
@@ -128,7 +137,7 @@ impl Body {
                 Some(Stop::Several(stops)) => stops,
             },
         };
-        ensure!(sampling.stop.len() <= 64, "stop takes at most 64 strings");
+        ensure!(sampling.stop.len() <= STOP_STRINGS, "stop takes at most {STOP_STRINGS} strings");
         sampling.check().map(|()| sampling)
     }
 }
@@ -142,7 +151,13 @@ impl Tool {
     }
 }
 
-fn tool_choice(choice: &Value, tools: &[ToolSpec]) -> Result<ToolChoice> {
+/// A choice of `allowed_tools` takes the others off the list.
+fn tool_choice(choice: &Value, tools: &mut Vec<ToolSpec>) -> Result<ToolChoice> {
+    if let Some(allowed) = choice["allowed_tools"]["tools"].as_array() {
+        let names: HashSet<_> = allowed.iter().map(|it| it["function"]["name"].as_str()).collect();
+        tools.retain(|tool| names.contains(&Some(&tool.name)));
+        return tool_choice(&choice["allowed_tools"]["mode"], tools);
+    }
     if let Some(name) = choice["function"]["name"].as_str() {
         let is_offered = tools.iter().any(|tool| tool.name == name);
         ensure!(is_offered, "tool_choice names {name:?}, which is not among the tools");
@@ -162,12 +177,14 @@ fn tool_choice(choice: &Value, tools: &[ToolSpec]) -> Result<ToolChoice> {
 }
 
 fn schema(format: &Value) -> Result<Option<Value>> {
+    let any_object = json!({ "type": "object" });
     Ok(match format["type"].as_str().or(format.is_null().then_some("text")) {
         Some("text") => None,
-        Some("json_object") => Some(json!({ "type": "object" })),
+        Some("json_object") => Some(any_object),
         Some("json_schema") => {
-            let schema = format["json_schema"].get("schema");
-            Some(schema.context("response_format lacks json_schema.schema")?.clone())
+            let described =
+                format.get("json_schema").context("response_format lacks json_schema")?;
+            Some(described.get("schema").cloned().unwrap_or(any_object))
         }
         _ => bail!("the type of response_format must be text, json_object or json_schema"),
     })

@@ -1,30 +1,12 @@
 //! Files that the user attaches to a message.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::text::{clean, read_text};
 use super::workspace::expand_home;
 use crate::chat::Document;
-
-const MOST_MEBIBYTES: u64 = 16;
-pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
-
-/// A UTF-8 file, exactly as it is stored.
-pub(super) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let most = MOST_MEBIBYTES << 20;
-    File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= most, "it is larger than {MOST_MEBIBYTES} MiB");
-    String::from_utf8(bytes).ok().context("it is not UTF-8 text")
-}
-
-/// Text as a model should see it, however its file was saved.
-pub fn clean(text: &str) -> String {
-    text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n")
-}
 
 pub fn attach(path: &Path) -> Result<Document> {
     let text = read_text(path).with_context(|| format!("cannot attach {}", path.display()))?;

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use super::approval::Action;
+use super::action::Action;
 use super::workspace::Workspace;
 use super::{calculate, command, files};
 use crate::chat::ToolSpec;

@@ -4,7 +4,7 @@ use std::f64::consts;
 
 use anyhow::{Context, Result, bail, ensure};
 
-const DEEPEST: usize = 100;
+use crate::limits::EXPRESSION_DEPTH;
 
 #[derive(Clone, Copy)]
 enum Number {
@@ -52,7 +52,7 @@ impl<'a> Parser<'a> {
     /// Reads as far as the next operator that binds less tightly than `least`.
     fn expression(&mut self, least: u8) -> Result<Number> {
         self.depth += 1;
-        ensure!(self.depth <= DEEPEST, "the expression is nested too deeply");
+        ensure!(self.depth <= EXPRESSION_DEPTH, "the expression is nested too deeply");
         let mut left = self.operand()?;
         loop {
             self.rest = self.rest.trim_start();

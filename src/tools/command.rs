@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::approval::{Action, Approval};
+use super::action::Action;
+use super::approval::Approval;
 use super::process::{self, Program};
 use super::sandbox;
 use super::settings::CommandTool;
@@ -22,6 +23,7 @@ pub(super) fn shell(workspace: &Workspace, line: &str) -> Action {
         input: String::new(),
         directory: workspace.root.clone(),
         confined,
+        sees_secrets: false,
     };
     let approval = Approval { summary: summary.into(), detail: line.into(), ..Approval::default() };
     Action::changing(approval, move |limits| process::run(&program, limits))
@@ -54,7 +56,13 @@ impl CommandTool {
             ..Approval::default()
         };
         let directory = workspace.root.clone();
-        let program = Program { argv, input: format!("{arguments}\n"), directory, confined: false };
+        let program = Program {
+            argv,
+            input: format!("{arguments}\n"),
+            directory,
+            confined: false,
+            sees_secrets: true,
+        };
         Ok(Action::changing(approval, move |limits| process::run(&program, limits)))
     }
 }

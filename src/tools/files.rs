@@ -2,27 +2,54 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::RegexBuilder;
 use similar::TextDiff;
 
-use super::approval::{Action, Approval, Limits};
-use super::attach::{BYTE_ORDER_MARK, clean, read_text};
-use super::workspace::{Place, Workspace, is_secret};
+use super::action::{Action, Limits};
+use super::approval::Approval;
+use super::text::{BYTE_ORDER_MARK, clean, read_text};
+use super::workspace::{Place, Workspace};
 use crate::paths::write_atomically;
 
-const LONGEST_MATCH: usize = 200;
+/// How much of a line that matches is shown.
+const SHOWN_BYTES: usize = 200;
 /// How many names a model is shown when it asks for a file that is not there.
 const HINTED_NAMES: usize = 40;
 
+/// `path` may end in `:LINE`, as a search writes it. An argument of its own for that would tempt a
+/// small model to skip the start of every file.
 pub(super) fn read(workspace: &Workspace, path: &str) -> Result<Action> {
+    let paged = path.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
+    let is_a_name = workspace.resolve(path).is_ok_and(|place| place.path.exists());
+    let (path, first) = paged.filter(|_| !is_a_name).unwrap_or((path, 1));
     let (place, workspace) = (workspace.resolve(path)?, workspace.clone());
-    Ok(Action::reading(place.approval_to_read("Read"), move |_| {
+    Ok(Action::reading(place.approval_to_read("Read"), move |limits| {
         let text = stored(&place)?.with_context(|| missing(&workspace, &place))?;
-        Ok(clean(&text))
+        page(&clean(&text), &place.name, first.max(1), limits.bytes)
     }))
+}
+
+/// The lines from `first` on that fit in `most` bytes, with a note of how to get the rest.
+fn page(text: &str, name: &str, first: usize, most: usize) -> Result<String> {
+    let count = text.lines().count();
+    ensure!(first <= count.max(1), "{name} has only {count} lines");
+    let rest = &text[text.split_inclusive('\n').take(first - 1).map(str::len).sum()..];
+    if rest.len() <= most {
+        return Ok(rest.into());
+    }
+    let note = |next: usize| format!("\n[Of {count} lines. Read {name}:{next} for more.]");
+    let shown =
+        &rest[..rest.floor_char_boundary(most.saturating_sub(note(count).len() + "…".len()))];
+    Ok(match shown.rsplit_once('\n') {
+        Some((lines, _)) => format!("{lines}{}", note(first + shown.matches('\n').count())),
+        None if first < count => format!("{shown}…{}", note(first + 1)),
+        // The last line is cut like any other result.
+        None => rest.into(),
+    })
 }
 
 pub(super) fn list(workspace: &Workspace, path: &str) -> Result<Action> {
@@ -38,30 +65,39 @@ pub(super) fn list(workspace: &Workspace, path: &str) -> Result<Action> {
 pub(super) fn search(workspace: &Workspace, pattern: &str) -> Result<Action> {
     let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
     let regex = compile(pattern).or_else(|_| compile(&regex::escape(pattern)))?;
-    let root = workspace.root.clone();
+    let workspace = workspace.clone();
     Ok(Action::reading(None, move |limits: Limits| {
-        let (start, mut found) = (Instant::now(), String::new());
-        for entry in ignore::WalkBuilder::new(&root).sort_by_file_name(Ord::cmp).build().flatten() {
+        let (root, start, mut found) = (&workspace.root, Instant::now(), String::new());
+        for entry in ignore::WalkBuilder::new(root).sort_by_file_name(Ord::cmp).build().flatten() {
             if found.len() > limits.bytes {
                 break;
             }
             if start.elapsed() > limits.time || limits.cancel.is_cancelled() {
                 return Ok(found + "[the search was stopped early]");
             }
-            if !entry.file_type().is_some_and(|kind| kind.is_file()) || is_secret(entry.path()) {
+            if !entry.file_type().is_some_and(|kind| kind.is_file())
+                || workspace.is_secret(entry.path())
+            {
                 continue;
             }
             let Ok(text) = read_text(entry.path()) else { continue };
-            let name = entry.path().strip_prefix(&root)?.display();
+            let name = entry.path().strip_prefix(root)?.display();
             for (number, line) in (1..).zip(clean(&text).lines()) {
-                if regex.is_match(line) && found.len() <= limits.bytes {
-                    let line = &line[..line.floor_char_boundary(LONGEST_MATCH)];
-                    found += &format!("{name}:{number}: {}\n", line.trim());
+                if found.len() <= limits.bytes
+                    && let Some(at) = regex.find(line)
+                {
+                    found += &format!("{name}:{number}: {}\n", around(line, at.start()).trim());
                 }
             }
         }
         Ok(if found.is_empty() { "No file contains it.".into() } else { found })
     }))
+}
+
+/// As much of a long line as shows the match that starts `at` this byte.
+fn around(line: &str, at: usize) -> &str {
+    let start = at.saturating_sub(SHOWN_BYTES / 2).min(line.len().saturating_sub(SHOWN_BYTES));
+    &line[line.floor_char_boundary(start)..line.floor_char_boundary(start + SHOWN_BYTES)]
 }
 
 pub(super) fn write(workspace: &Workspace, path: &str, content: &str) -> Result<Action> {
@@ -142,7 +178,7 @@ fn stored(place: &Place) -> Result<Option<String>> {
     read_text(&place.path).map(Some).with_context(|| format!("cannot read {}", place.name))
 }
 
-fn entries(folder: &std::path::Path) -> Result<Vec<String>> {
+fn entries(folder: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::action::Limits;
 use super::builtin;
+use super::cancel::Cancel;
 
 /// Stands between an MCP server's name and its tool's.
 pub(super) const SERVER_MARK: &str = "__";
@@ -92,8 +94,8 @@ impl Settings {
         names(&self.allow, tool)
     }
 
-    pub(super) fn time_limit(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+    pub(super) fn limits<'a>(&self, cancel: &'a Cancel) -> Limits<'a> {
+        Limits { time: Duration::from_secs(self.timeout.into()), bytes: self.max_output, cancel }
     }
 }
 

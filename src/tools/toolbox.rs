@@ -6,13 +6,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::approval::{Action, Approval, Limits};
+use super::action::{Action, Limits};
+use super::approval::Approval;
 use super::builtin;
 use super::cancel::Cancel;
 use super::mcp::Connection;
 use super::settings::{McpServer, Settings};
 use super::workspace::Workspace;
 use crate::chat::{Message, ToolCall, ToolSpec};
+use crate::{limits, log};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Listing {
@@ -49,25 +51,35 @@ impl Toolbox {
         Ok(())
     }
 
-    /// Starts the MCP servers whose tools are on offer, or else `all`, unless they are running.
-    /// Says why any did not start; such a server is tried again only for `all`.
+    /// Starts the MCP servers whose tools are on offer, or else `all`, unless they are running, and
+    /// gives news for the user. One that did not start is tried again only for `all`.
     pub fn start_servers(&mut self, all: bool, cancel: &Cancel) -> Vec<String> {
-        self.servers.retain(|_, (_, open)| open.as_ref().map_or(!all, Connection::is_alive));
-        let mut failures = Vec::new();
+        let (limits, mut news) = (self.settings.limits(cancel), Vec::new());
+        self.servers.retain(|name, (_, connection)| {
+            let Some(connection) = connection else { return !all };
+            if !connection.is_alive() {
+                news.push(format!("The MCP server {name} has stopped.{}", connection.last_words()));
+                return false;
+            }
+            let failure = connection.update_tools(limits).err();
+            news.extend(failure.map(|error| format!("The MCP server {name}: {error:#}")));
+            true
+        });
         for (name, server) in &self.settings.mcp {
             if self.servers.contains_key(name) || !all && !self.settings.offers_any_of(name) {
                 continue;
             }
-            let opened = Connection::open(name, server, &self.workspace, self.limits(cancel));
+            let opened = Connection::open(name, server, &self.workspace, limits);
             if let Err(error) = &opened {
                 if cancel.is_cancelled() {
                     break;
                 }
-                failures.push(format!("The MCP server {name} did not start: {error:#}"));
+                log::failure("starting an MCP server", error);
+                news.push(format!("The MCP server {name} did not start: {error:#}"));
             }
             self.servers.insert(name.clone(), (server.clone(), opened.ok()));
         }
-        failures
+        news
     }
 
     pub fn offered(&self) -> Vec<ToolSpec> {
@@ -87,13 +99,18 @@ impl Toolbox {
     pub fn prepare(&self, call: &ToolCall) -> Result<Action> {
         let unknown = || format!("there is no tool called {}", call.name);
         ensure!(self.settings.offers(&call.name), unknown());
+        ensure!(
+            call.arguments.is_object(),
+            "the arguments must be a JSON object, nested at most {} deep",
+            limits::ARGUMENT_DEPTH
+        );
         let mut action = if let Some(tool) = builtin::named(&call.name) {
             tool.prepare(&self.workspace, &call.arguments)?
         } else if let Some(tool) = self.settings.commands.get(&call.name) {
             tool.prepare(&self.workspace, &call.arguments)?
         } else {
             let has_it = |server: &&Connection| server.tools.iter().any(|t| t.name == call.name);
-            self.connections().find(has_it).with_context(unknown)?.prepare(call)?
+            self.connections().find(has_it).with_context(unknown)?.prepare(call)
         };
         let approval = action.approval.map(|asked| Approval { tool: call.name.clone(), ..asked });
         action.approval = approval.filter(|asked| {
@@ -120,11 +137,12 @@ impl Toolbox {
         room: usize,
         cancel: &Cancel,
     ) -> Message {
-        let limits = self.limits(cancel);
+        let most = self.settings.max_output.min(room);
+        let limits = Limits { bytes: most, ..self.settings.limits(cancel) };
         let result = action.and_then(|action| (action.run)(limits));
+        let result = result.inspect_err(|error| log::failure("a tool", error));
         let failed = result.is_err();
         let mut text = result.unwrap_or_else(|error| format!("Error: {error:#}"));
-        let most = limits.bytes.min(room);
         if text.len() > most {
             text.truncate(text.floor_char_boundary(most));
             text += &format!("\n[cut off after {most} bytes]");
@@ -132,10 +150,6 @@ impl Toolbox {
             text = "[no output]".into();
         }
         Message { failed, ..Message::tool(call, text) }
-    }
-
-    fn limits<'a>(&self, cancel: &'a Cancel) -> Limits<'a> {
-        Limits { time: self.settings.time_limit(), bytes: self.settings.max_output, cancel }
     }
 
     fn connections(&self) -> impl Iterator<Item = &Connection> {

@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::approval::Approval;
+use super::secrets::is_secret_path;
 
 #[derive(Clone, Debug)]
 pub(super) struct Workspace {
     /// With every link resolved.
     pub root: PathBuf,
+    /// The home folder, if it is the working directory or inside it.
+    home: Option<PathBuf>,
 }
 
 /// A path with every link and `..` resolved. It need not exist.
@@ -25,7 +28,16 @@ pub(super) struct Place {
 impl Workspace {
     pub fn new(directory: &Path) -> Result<Self> {
         let root = directory.canonicalize();
-        Ok(Self { root: root.with_context(|| format!("cannot open {}", directory.display()))? })
+        let root = root.with_context(|| format!("cannot open {}", directory.display()))?;
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        Ok(Self { home: home.filter(|home| home.starts_with(&root)), root })
+    }
+
+    /// Programs keep keys in the hidden entries of the home folder, under names of every kind.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        let entry = self.home.as_ref().and_then(|home| path.strip_prefix(home).ok()?.iter().next());
+        entry.is_some_and(|entry| entry.as_encoded_bytes().starts_with(b"."))
+            || is_secret_path(path)
     }
 
     pub fn resolve(&self, given: &str) -> Result<Place> {
@@ -40,7 +52,7 @@ impl Workspace {
         }
 
         let inside = path.strip_prefix(&self.root).ok();
-        let concern = if is_secret(&path) || is_secret(&full) {
+        let concern = if self.is_secret(&path) || is_secret_path(&full) {
             Some("which may hold a secret")
         } else {
             inside.is_none().then_some("which is outside the working directory")
@@ -72,24 +84,4 @@ pub fn expand_home(path: &str) -> PathBuf {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path.into(),
     }
-}
-
-/// Whether a path looks like a place for keys or passwords.
-pub(super) fn is_secret(path: &Path) -> bool {
-    const FOLDERS: &str = ".git .ssh .gnupg .aws .azure .kube .docker .secrets .password-store";
-    const NAMES: &str = ".envrc .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .git-credentials \
-        .my.cnf .vault-token .bash_history .zsh_history credentials secret secrets token";
-    const STARTS: &str = ".env. .env- .env_ id_rsa id_dsa id_ecdsa id_ed25519";
-    const ENDS: &str = ".env .pem .key .p8 .p12 .pfx .ppk .jks .keystore .kdbx .tfvars .tfstate";
-    const DATA: &str = "json yaml yml toml ini txt xml";
-    let words = |list: &'static str| list.split_whitespace();
-
-    let path = PathBuf::from(path.to_string_lossy().to_lowercase());
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let data_file = name.rsplit_once('.').filter(|(_, end)| words(DATA).any(|data| data == *end));
-    let stem = data_file.map_or(&*name, |(stem, _)| stem);
-    path.iter().any(|part| words(FOLDERS).any(|folder| part == folder))
-        || words(NAMES).any(|secret| stem == secret)
-        || words(STARTS).any(|start| name.starts_with(start))
-        || words(ENDS).any(|end| name.ends_with(end))
 }

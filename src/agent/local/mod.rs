@@ -6,10 +6,10 @@ mod writer;
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 
 use super::event::{Event, Finish, Outcome, Usage};
-use super::model::{BadRequest, Model, ModelInfo, Overflow, Request};
+use super::model::{BadRequest, Model, ModelInfo, Request};
 use crate::backend::Notice;
 use crate::chat::{Prompter, ToolChoice, one_line_schema};
 use crate::engine::grammar::{Grammar, Grammars};
@@ -71,12 +71,6 @@ impl Local {
             if is_saved { pass.tokens.len() } else { shared.unwrap_or(0) }
         }
     }
-
-    fn fit(&self, prompt: &[u32], request: &Request) -> Result<()> {
-        let (needed, context) = (prompt.len(), self.engine.context());
-        ensure!(needed + request.reserve < context, Overflow { needed, context });
-        Ok(())
-    }
 }
 
 impl Model for Local {
@@ -97,13 +91,12 @@ impl Model for Local {
         cancel: &Cancel,
         emit: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
-        let passes = Passes::new(&self.prompter, request, true)?;
+        let passes = Passes::new(&self.prompter, request, true, self.engine.context())?;
         let so_far = passes.continued.as_ref().map_or("", |reply| &reply.content);
         let mut schema = self.response_grammar(request, so_far)?;
         // Whichever prompt comes to be used, a conversation that is too long fails now.
         let mut calling = passes.calling()?;
         let answering = passes.answering()?;
-        calling.iter().chain([&answering]).try_for_each(|pass| self.fit(&pass.tokens, request))?;
 
         let offered = !request.tools.is_empty() && request.chat.tool_choice != ToolChoice::None;
         if offered && !passes.takes_tools() && self.told_of_tools.set(()).is_ok() {
@@ -112,9 +105,7 @@ impl Model for Local {
 
         let keep = self.keeper(request, &passes);
         let mut total = Outcome { finish: Finish::Stop, usage: Usage::default() };
-        if let Some(routing) =
-            passes.routing()?.filter(|pass| self.fit(&pass.tokens, request).is_ok())
-        {
+        if let Some(routing) = passes.routing()? {
             let mut writer =
                 Writer::new(self, request, passes.dialect, routing.keeping(&keep), cancel, emit);
             let plan = writer.plan()?;
@@ -139,9 +130,8 @@ impl Model for Local {
     }
 
     fn warm(&self, request: &Request, cancel: &Cancel) -> Result<()> {
-        let passes = Passes::new(&self.prompter, request, false)?;
+        let passes = Passes::new(&self.prompter, request, false, self.engine.context())?;
         let ahead = passes.ahead()?;
-        ahead.iter().try_for_each(|pass| self.fit(&pass.tokens, request))?;
         let keep = self.keeper(request, &passes);
         for pass in ahead {
             Writer::new(self, request, passes.dialect, pass.keeping(&keep), cancel, &mut drop)
@@ -157,6 +147,6 @@ impl Model for Local {
 /// The prompt with the tools of `request`, if it offers any.
 pub(super) fn main_prompt(tokenizer: Arc<Tokenizer>, request: &Request) -> Result<String> {
     let prompter = Prompter::new(tokenizer)?;
-    let passes = Passes::new(&prompter, request, true)?;
+    let passes = Passes::new(&prompter, request, true, usize::MAX)?;
     Ok(passes.calling()?.map_or_else(|| passes.answering(), Ok)?.text)
 }

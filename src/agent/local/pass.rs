@@ -7,7 +7,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::router;
-use crate::agent::model::{BadRequest, Request};
+use crate::agent::model::{BadRequest, Overflow, Request};
 use crate::chat::{
     Ask, Calls, Dialect, Message, Prompt, Prompter, Role, Splitter, ToolChoice, ToolSpec,
 };
@@ -31,10 +31,6 @@ pub(super) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn new(prompt: &Prompt, splitter: Splitter) -> Result<Self> {
-        Ok(Self { text: prompt.text(), tokens: prompt.tokens()?, keep: 0, splitter, offer: None })
-    }
-
     pub fn keeping(self, count: impl Fn(&Self) -> usize) -> Self {
         Self { keep: count(&self), ..self }
     }
@@ -47,11 +43,18 @@ pub(super) struct Passes<'a> {
     history: Vec<Message>,
     pub continued: Option<Message>,
     think: bool,
+    context: usize,
 }
 
 impl<'a> Passes<'a> {
-    /// `continues` says whether a last message from the assistant is to be continued.
-    pub fn new(prompter: &'a Prompter, request: &'a Request, continues: bool) -> Result<Self> {
+    /// `continues` says whether a last message from the assistant is to be continued. A prompt
+    /// that does not fit in `context` is an [`Overflow`].
+    pub fn new(
+        prompter: &'a Prompter,
+        request: &'a Request,
+        continues: bool,
+        context: usize,
+    ) -> Result<Self> {
         let dialect = request.chat.dialect()?.unwrap_or(prompter.dialect());
         let mut history = request.messages.clone();
         let continued = history.pop_if(|last| continues && last.role == Role::Assistant);
@@ -64,20 +67,22 @@ impl<'a> Passes<'a> {
             && !dialect.citations.is_empty()
             && history.iter().any(|message| !message.documents.is_empty());
         let think = request.chat.think && !controlled;
-        Ok(Self { prompter, request, dialect, history, continued, think })
+        Ok(Self { prompter, request, dialect, history, continued, think, context })
     }
 
     pub fn takes_tools(&self) -> bool {
         self.dialect.calls.is_some() && self.prompter.takes_tools()
     }
 
-    /// The pass under the router's prompt, if there is one.
+    /// The pass under the router's prompt, if there is one and it fits.
     pub fn routing(&self) -> Result<Option<Pass<'a>>> {
         let Some(mut messages) = self.routed()? else { return Ok(None) };
         messages.pop();
-        let prompt =
-            self.prompter.render(Ask { messages: &messages, think: false, ..self.ask(&[]) })?;
-        Pass::new(&prompt, Splitter::new(self.dialect)).map(Some)
+        let prompt = self.render(Ask { messages: &messages, think: false, ..self.ask(&[]) })?;
+        match self.pass(&prompt, Splitter::new(self.dialect)) {
+            Err(error) if error.is::<Overflow>() => Ok(None),
+            pass => pass.map(Some),
+        }
     }
 
     /// The pass under the tool prompt, held to the next step of the router's `plan`. With no step
@@ -97,16 +102,16 @@ impl<'a> Passes<'a> {
     /// The pass under the tool prompt, if there is one.
     pub fn calling(&self) -> Result<Option<Pass<'a>>> {
         let Some(offer) = self.offer()? else { return Ok(None) };
-        let mut prompt = self.prompter.render(self.ask(&self.request.tools))?;
+        let mut prompt = self.render(self.ask(&self.request.tools))?;
         let think = self.think && !self.dialect.decides_apart;
         let opening = self.open(&mut prompt, think);
         let splitter = Splitter::new(self.dialect).after(&opening);
-        Ok(Some(Pass { offer: Some(offer), ..Pass::new(&prompt, splitter)? }))
+        Ok(Some(Pass { offer: Some(offer), ..self.pass(&prompt, splitter)? }))
     }
 
     /// The pass under the prompt without tools.
     pub fn answering(&self) -> Result<Pass<'a>> {
-        let mut prompt = self.prompter.render(self.ask(&[]))?;
+        let mut prompt = self.render(self.ask(&[]))?;
         let so_far = self.continued.clone().unwrap_or_default();
         let think = match self.continued {
             Some(_) => !so_far.reasoning.is_empty() && self.dialect.reasoning.is_some(),
@@ -126,7 +131,7 @@ impl<'a> Passes<'a> {
             opening += &(markers + &so_far.content);
         }
         let splitter = Splitter::new(self.dialect).without_calls().after(&opening);
-        Pass::new(&prompt, splitter)
+        self.pass(&prompt, splitter)
     }
 
     /// The starts of the prompts that the user's next message will need, in order.
@@ -137,7 +142,7 @@ impl<'a> Passes<'a> {
             (!calling || self.dialect.decides_apart).then(|| self.ask(&[])),
             calling.then(|| self.ask(&self.request.tools)),
         ];
-        let start = |ask| Pass::new(&self.prompter.render_ahead(ask)?, Splitter::new(self.dialect));
+        let start = |ask| self.pass(&self.prompter.render_ahead(ask)?, Splitter::new(self.dialect));
         asks.into_iter().flatten().map(start).collect()
     }
 
@@ -145,6 +150,22 @@ impl<'a> Passes<'a> {
     pub fn instructions(&self) -> Result<Vec<Pass<'a>>> {
         let system = self.history.iter().take_while(|message| message.role == Role::System);
         Self { history: system.cloned().collect(), continued: None, ..*self }.ahead()
+    }
+
+    /// A template may refuse a conversation, such as one whose roles are out of order.
+    fn render(&self, ask: Ask) -> Result<Prompt<'a>> {
+        Ok(self.prompter.render(ask).map_err(|error| BadRequest(format!("{error:#}")))?)
+    }
+
+    fn pass(&self, prompt: &Prompt, splitter: Splitter) -> Result<Pass<'a>> {
+        let overflow = Overflow { context: self.context, ..Overflow::default() };
+        if let Some(needed) = prompt.estimate_beyond(self.context)? {
+            bail!(Overflow { needed, is_estimate: true, ..overflow });
+        }
+        let tokens = prompt.tokens()?;
+        let needed = tokens.len();
+        ensure!(needed + self.request.reserve < self.context, Overflow { needed, ..overflow });
+        Ok(Pass { text: prompt.text(), tokens, keep: 0, splitter, offer: None })
     }
 
     fn routed(&self) -> Result<Option<Vec<Message>>> {

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::pass::{Offer, Pass};
 use super::{Local, router};
 use crate::agent::event::{Event, Finish, Usage};
-use crate::agent::model::Request;
+use crate::agent::model::{BadRequest, Request};
 use crate::chat::{CallShape, Dialect, Piece, Role, Splitter, Zone, call_grammar, name_grammar};
 use crate::engine::grammar::Grammar;
 use crate::engine::{self, Output, Sampling, TextStream};
@@ -272,7 +272,9 @@ impl<'a> Writer<'a> {
         if !tools.is_empty() {
             let lark = call_grammar(offer.form, &tools, !offer.required);
             let compiled = self.local.grammars()?.compile(lark);
-            grammar = compiled.context("the tools' schemas cannot be enforced")?.after(so_far);
+            let unfit =
+                |error| BadRequest(format!("the tools' schemas cannot be enforced: {error}"));
+            grammar = compiled.map_err(unfit)?.after(so_far);
         }
         let ended = self.write(grammar, |writer| writer.splitter.zone() != Zone::Call)?;
         let more_may_follow = matches!(offer.form.shape, CallShape::Tagged { .. });

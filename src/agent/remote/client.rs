@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Settings;
 use crate::agent::{Event, Overflow};
+use crate::limits;
 
 const RETRIES: u32 = 5;
 /// A server that asks for a longer wait is reported, not waited for.
@@ -120,13 +121,33 @@ impl Client {
         }
     }
 
+    /// All of an answer that is not a stream.
+    pub async fn body(&self, mut response: Response) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        while let Some(bytes) = response.chunk().await.ok().with_context(|| self.dropped())? {
+            body.extend_from_slice(&bytes);
+            self.check_size(body.len())?;
+        }
+        Ok(body)
+    }
+
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        limits::check_size(bytes, limits::MESSAGE_BYTES)
+            .with_context(|| format!("cannot take the answer of {}", self.host()))
+    }
+
+    pub fn dropped(&self) -> String {
+        format!("the connection to {} dropped before the reply ended", self.host())
+    }
+
     async fn refuse<T>(&self, response: Response) -> Result<T> {
         let (status, wait) = (response.status(), retry_after(response.headers()));
-        let text = response.text().await.unwrap_or_default();
+        let text =
+            String::from_utf8_lossy(&self.body(response).await.unwrap_or_default()).into_owned();
         let body: Value = serde_json::from_str(&text).unwrap_or(Value::String(text));
         let count = |name| body["error"][name].as_u64().map(|count| count as usize);
         if let (Some(needed), Some(context)) = (count("n_prompt_tokens"), count("n_ctx")) {
-            bail!(Overflow { needed, context });
+            bail!(Overflow { needed, context, is_estimate: false, is_remote: true });
         }
         let mut message = self.explain(&body);
         if status == StatusCode::UNAUTHORIZED {

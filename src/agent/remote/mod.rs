@@ -2,6 +2,7 @@
 
 mod client;
 mod reply;
+mod request;
 pub mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,13 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{Cancel, Event, Model, ModelInfo, Outcome, Request};
-use crate::chat::{Dialect, Role, Splitter, ToolChoice};
+use crate::chat::{Dialect, Splitter};
 pub use client::is_loopback;
 use client::{Client, Refusal};
 use reply::Reply;
+use request::{extra_fields, standard_fields};
 
 /// The `[endpoint]` section of the settings.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -51,7 +53,9 @@ impl Remote {
         let client = Client::new(settings)?;
         let listing = cancel.block_on(async {
             match client.send("models", None, emit).await {
-                Ok(response) => Ok(response.json().await.unwrap_or_default()),
+                Ok(response) => {
+                    Ok(serde_json::from_slice(&client.body(response).await?).unwrap_or_default())
+                }
                 // Not every server lists its models, nor lets every key see them.
                 Err(error)
                     if refusal(&error).is_some_and(|r| r.status != StatusCode::UNAUTHORIZED) =>
@@ -79,15 +83,15 @@ impl Remote {
     }
 
     async fn post(&self, request: &Request, emit: &mut dyn FnMut(Event)) -> Result<Response> {
-        let standard = standard_fields(&self.info.name, request);
         if !self.is_strict.load(Ordering::Relaxed) {
             let extra = extra_fields(request);
-            let body = Value::Object(standard.clone().into_iter().chain(extra.clone()).collect());
+            let mut body = standard_fields(&self.info.name, request, "max_tokens");
+            body.extend(extra.clone());
             let names_one = |refusal: &Refusal| {
                 refusal.status.is_client_error()
                     && extra.keys().any(|key| refusal.message.contains(key))
             };
-            match self.client.send("chat/completions", Some(&body), emit).await {
+            match self.client.send("chat/completions", Some(&body.into()), emit).await {
                 Err(error) if refusal(&error).is_some_and(names_one) => {}
                 result => return result,
             }
@@ -98,7 +102,9 @@ impl Remote {
                 self.client.host()
             )));
         }
-        self.client.send("chat/completions", Some(&Value::Object(standard)), emit).await
+        // OpenAI's reasoning models refuse the older name, which is all that some servers know.
+        let body = standard_fields(&self.info.name, request, "max_completion_tokens");
+        self.client.send("chat/completions", Some(&body.into()), emit).await
     }
 }
 
@@ -117,12 +123,12 @@ impl Model for Remote {
         cancel: &Cancel,
         emit: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
-        // Granite's tags include the `<think>` that most other models use.
-        let dialect = request.chat.dialect()?.map_or_else(|| Dialect::named("granite"), Ok)?;
-        let continued = request.messages.last().filter(|last| last.role == Role::Assistant);
-        let so_far = continued.map_or("", |reply| &reply.content);
-        let mut reply =
-            Reply::new(&self.client, Splitter::new(dialect).without_calls().after(so_far));
+        // Granite's tags include the `<think>` that most other models use. In JSON, the rest are text.
+        let usual = if request.schema.is_some() { "think" } else { "granite" };
+        let dialect = request.chat.dialect()?.map_or_else(|| Dialect::named(usual), Ok)?;
+        let so_far = request.continued().map_or("", |reply| &reply.content);
+        let splitter = Splitter::new(dialect).without_calls().after(so_far);
+        let mut reply = Reply::new(&self.client, &request.tools, splitter);
         // `emit` may block, which it cannot do inside the runtime.
         let mut emit_blocking = |event| tokio::task::block_in_place(|| emit(event));
         let read = cancel.block_on(async {
@@ -132,56 +138,4 @@ impl Model for Remote {
         let outcome = reply.end(matches!(read, Some(Ok(()))), emit);
         read.transpose().map(|_| outcome)
     }
-}
-
-fn fields<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Value> {
-    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
-}
-
-/// With the digits that were typed: 0.6, not 0.6000000238418579.
-fn decimal(number: f32) -> Option<Value> {
-    number.to_string().parse().ok()
-}
-
-fn standard_fields(model: &str, request: &Request) -> Map<String, Value> {
-    let Request { messages, tools, schema, chat, sampling, .. } = request;
-    let messages: Vec<wire::Message> = messages.iter().map(Into::into).collect();
-    let choice = match &chat.tool_choice {
-        ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
-        choice => json!(choice),
-    };
-    let format = |schema| json!({ "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } });
-    fields([
-        ("model", Some(model.into())),
-        ("messages", Some(json!(messages))),
-        ("stream", Some(true.into())),
-        ("stream_options", Some(json!({ "include_usage": true }))),
-        ("temperature", decimal(sampling.temperature)),
-        ("top_p", decimal(sampling.top_p)),
-        ("seed", sampling.seed.map(Value::from)),
-        ("max_tokens", (sampling.max_tokens > 0).then(|| sampling.max_tokens.into())),
-        ("stop", (!sampling.stop.is_empty()).then(|| json!(sampling.stop))),
-        ("tools", (!tools.is_empty()).then(|| tools.iter().map(wire::tool).collect())),
-        ("tool_choice", (!tools.is_empty()).then_some(choice)),
-        ("response_format", schema.as_ref().map(format)),
-    ])
-}
-
-/// What vLLM, llama.cpp and mica take beyond OpenAI's API.
-fn extra_fields(Request { messages, chat, sampling, .. }: &Request) -> Map<String, Value> {
-    let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
-    let penalty =
-        decimal(sampling.repetition_penalty).filter(|_| sampling.repetition_penalty != 1.0);
-    fields([
-        ("top_k", (sampling.top_k > 0).then(|| sampling.top_k.into())),
-        ("min_p", decimal(sampling.min_p)),
-        ("repetition_penalty", penalty.clone()),
-        ("repeat_penalty", penalty),
-        (
-            "chat_template_kwargs",
-            Some(json!({ "enable_thinking": chat.think, "thinking": chat.think })),
-        ),
-        ("continue_final_message", continues.then_some(true.into())),
-        ("add_generation_prompt", continues.then_some(false.into())),
-    ])
 }

@@ -6,15 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::client::Client;
+use super::request::function_name;
 use super::wire;
 use crate::agent::{Event, Finish, Outcome, Usage};
-use crate::chat::Splitter;
-
-/// No chunk of a real stream comes near this.
-const LONGEST_LINE: usize = 16 << 20;
+use crate::chat::{Splitter, ToolCall, ToolSpec};
+use crate::limits;
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -33,6 +32,7 @@ struct Choice {
 
 pub struct Reply<'a> {
     client: &'a Client,
+    tools: &'a [ToolSpec],
     /// Finds reasoning that the server left in the content.
     splitter: Splitter,
     calls: Vec<wire::Call>,
@@ -40,14 +40,17 @@ pub struct Reply<'a> {
     usage: Option<wire::Usage>,
     /// Stands in for the count of tokens if the server gives none.
     chunks: usize,
+    /// Of reasoning, text and calls.
+    bytes: usize,
     asked: Instant,
     began: Option<Instant>,
 }
 
 impl<'a> Reply<'a> {
-    pub fn new(client: &'a Client, splitter: Splitter) -> Self {
-        let (calls, finish, usage, chunks, began) = Default::default();
-        Self { client, splitter, calls, finish, usage, chunks, asked: Instant::now(), began }
+    pub fn new(client: &'a Client, tools: &'a [ToolSpec], splitter: Splitter) -> Self {
+        let (calls, finish, usage, chunks, bytes, began) = Default::default();
+        let asked = Instant::now();
+        Self { client, tools, splitter, calls, finish, usage, chunks, bytes, asked, began }
     }
 
     /// Reads server-sent events to their end.
@@ -56,21 +59,16 @@ impl<'a> Reply<'a> {
         mut response: Response,
         emit: &mut dyn FnMut(Event),
     ) -> Result<()> {
-        let dropped =
-            format!("the connection to {} dropped before the reply ended", self.client.host());
         let kind = response.headers().get(CONTENT_TYPE);
         if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
-            return self.take(&response.bytes().await.ok().context(dropped)?, emit);
+            return self.take(&self.client.body(response).await?, emit);
         }
 
         let (mut line, mut data) = (Vec::new(), Vec::new());
         while let Ok(Some(bytes)) = response.chunk().await {
             for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(piece);
-                ensure!(
-                    line.len() + data.len() <= LONGEST_LINE,
-                    "the endpoint sent an event of over 16 MiB"
-                );
+                self.client.check_size(line.len() + data.len())?;
                 if !line.ends_with(b"\n") {
                     continue;
                 }
@@ -85,7 +83,7 @@ impl<'a> Reply<'a> {
                 line.clear();
             }
         }
-        self.finish.map(drop).context(dropped)
+        self.finish.map(drop).with_context(|| self.client.dropped())
     }
 
     fn take(&mut self, json: &[u8], emit: &mut dyn FnMut(Event)) -> Result<()> {
@@ -112,11 +110,18 @@ impl<'a> Reply<'a> {
             self.began.get_or_insert_with(Instant::now);
             self.chunks += 1;
         }
+        let calls = delta.tool_calls.iter().flatten().map(|call| json!(call).to_string().len());
+        self.bytes += reasoning.len() + text.len() + calls.sum::<usize>();
+        self.client.check_size(self.bytes)?;
         if !reasoning.is_empty() {
             emit(Event::Reasoning { text: reasoning });
         }
         self.splitter.push(&text).into_iter().for_each(|piece| emit(piece.into()));
-        delta.tool_calls.into_iter().flatten().for_each(|fragment| self.add_to_call(fragment));
+        for fragment in delta.tool_calls.into_iter().flatten() {
+            self.add_to_call(fragment);
+            let most = limits::FOREIGN_CALLS;
+            ensure!(self.calls.len() <= most, "{host} sent over {most} calls in one reply");
+        }
         Ok(())
     }
 
@@ -141,7 +146,11 @@ impl<'a> Reply<'a> {
         self.splitter.finish().into_iter().for_each(|piece| emit(piece.into()));
         let finish = if is_whole { self.finish.unwrap_or(Finish::Stop) } else { Finish::Cancelled };
         if finish == Finish::Stop {
-            self.calls.into_iter().for_each(|call| emit(Event::ToolCall(call.into())));
+            for call in self.calls.into_iter().map(ToolCall::from) {
+                let tool = self.tools.iter().find(|tool| function_name(&tool.name) == call.name);
+                let name = tool.map_or(call.name, |tool| tool.name.clone());
+                emit(Event::ToolCall(ToolCall { name, ..call }));
+            }
         }
         let counted = Usage { completion_tokens: self.chunks, ..Usage::default() };
         let began = self.began.unwrap_or_else(Instant::now);

@@ -1,11 +1,11 @@
 //! The parts of OpenAI's chat API that both the client and `mica serve` read or write.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agent;
-use crate::chat::{self, Role, ToolCall, ToolSpec};
+use crate::chat::{self, Role, ToolCall};
+use crate::{agent, limits};
 
 /// A whole message, or in a stream the next part of one.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -14,6 +14,9 @@ pub struct Message {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
     pub content: Option<Content>,
+    /// What a model says in place of content, when it will not answer.
+    #[serde(skip_serializing)]
+    refusal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_content: Option<String>,
     /// Another name for `reasoning_content`. Some servers send both.
@@ -72,15 +75,17 @@ impl Message {
     }
 
     pub fn take_text(&mut self) -> Result<String> {
+        let refusal = self.refusal.take().unwrap_or_default();
         let parts = match self.content.take() {
-            None => return Ok(String::new()),
-            Some(Content::Text(text)) => return Ok(text),
+            None => return Ok(refusal),
+            Some(Content::Text(text)) => return Ok(text + &refusal),
             Some(Content::Parts(parts)) => parts,
         };
-        let texts = parts.iter().map(|part| match part["text"].as_str() {
-            Some(text) => Ok(text),
-            None => bail!("only text content is supported, not {}", part["type"]),
-        });
+        let texts =
+            parts.iter().map(|part| match part["text"].as_str().or(part["refusal"].as_str()) {
+                Some(text) => Ok(text),
+                None => bail!("only text content is supported, not {}", part["type"]),
+            });
         Ok(texts.collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }
@@ -111,6 +116,8 @@ impl TryFrom<Message> for chat::Message {
                 bail!("the role must be system, developer, user, assistant or tool, not {other:?}")
             }
         };
+        let most = limits::FOREIGN_CALLS;
+        ensure!(message.tool_calls.iter().flatten().count() <= most, "it has over {most} calls");
         Ok(Self {
             role,
             content: message.take_text()?,
@@ -142,10 +149,6 @@ impl From<Call> for ToolCall {
         let call = Self::new(function.name.unwrap_or_default(), arguments);
         Self { id: id.filter(|id| !id.is_empty()).unwrap_or(call.id), ..call }
     }
-}
-
-pub fn tool(spec: &ToolSpec) -> Value {
-    json!({ "type": "function", "function": spec })
 }
 
 impl From<agent::Usage> for Usage {

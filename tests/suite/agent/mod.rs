@@ -3,6 +3,8 @@
 mod grammars;
 mod mcp;
 #[cfg(unix)]
+mod mcp_faults;
+#[cfg(unix)]
 mod programs;
 mod prompts;
 mod puppet;

@@ -19,7 +19,9 @@ fn the_shell_shows_its_command_and_reports_failure_with_the_output() {
 #[test]
 fn nothing_outlives_a_command_or_its_time_limit() {
     let bench = Bench::new(&["tools.timeout=1"]);
-    for (end, expected) in [("wait", "Error: stopped after 1 seconds\nup\n"), ("true", "up\n")] {
+    for (end, expected) in
+        [("wait", "Error: stopped by the time limit of 1 s\nup\n"), ("true", "up\n")]
+    {
         let command = format!("sleep 600 & echo $! > pid; echo up; {end}");
         assert_eq!(
             bench.call("shell", json!({"command": command}), Decision::Once).results(),
@@ -27,6 +29,14 @@ fn nothing_outlives_a_command_or_its_time_limit() {
         );
         assert_ends(&fs::read_to_string(bench.folder.path("pid")).unwrap());
     }
+}
+
+#[test]
+fn a_command_that_prints_for_ever_is_stopped() {
+    let told = Bench::new(&[]).call("shell", json!({"command": "yes"}), Decision::Once);
+    let result = told.results()[0];
+    assert!(result.starts_with("Error: stopped for its output: it is larger than 64 MiB\ny\n"));
+    assert!(result.ends_with("[cut off after 8192 bytes]"));
 }
 
 #[test]

@@ -170,6 +170,14 @@ fn a_template_that_runs_away_is_stopped() {
             "too many steps",
         ),
         ("{% for a in range(9999) %}{{ 'x' * 9999999 }}{% endfor %}", "too many steps"),
+        (
+            "{% set n = namespace(s='x') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            "too many steps",
+        ),
+        (
+            "{% set n = namespace(s=[1]) %}{% for a in range(99) %}{% set n.s = [n.s, n.s] %}{% endfor %}{{ n.s | tojson }}",
+            "too many steps",
+        ),
         ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion"),
         ("{{ strftime_now('%Q') }}", "bad date format"),
     ] {

@@ -94,6 +94,43 @@ fn a_long_result_is_cut_between_characters() {
 }
 
 #[test]
+fn a_long_file_is_read_a_page_at_a_time() {
+    let bench = Bench::new(&["tools.max_output=100"]);
+    let lines: Vec<_> = (1..=40).map(|number| format!("line {number}")).collect();
+    bench.folder.write("a", &lines.join("\r\n"));
+    let read = |path: &str| bench.unasked("read_file", json!({"path": path}));
+    let (mut page, mut seen) = (read("a"), String::new());
+    while let Some((text, next)) = page.split_once("[Of 40 lines. Read ") {
+        seen += text;
+        page = read(next.strip_suffix(" for more.]").unwrap());
+    }
+    assert_eq!(seen + &page, lines.join("\n"));
+    assert_eq!(read("a:41"), "Error: a has only 40 lines");
+
+    bench.folder.write("wide", &format!("{}\nend", "水".repeat(99)));
+    assert!(read("wide").ends_with("水…\n[Of 2 lines. Read wide:2 for more.]"));
+    bench.folder.write(".env", "a\nhidden");
+    let secret = bench.call("read_file", json!({"path": ".env:2"}), Decision::No);
+    assert_eq!(secret.approvals().len(), 1);
+    if cfg!(unix) {
+        bench.folder.write("a:2", "a file of that name");
+        assert_eq!(read("a:2"), "a file of that name");
+    }
+}
+
+#[test]
+fn a_search_shows_the_match_in_a_long_line_and_skips_binary_files() {
+    let bench = Bench::new(&[]);
+    bench.folder.write("a", &format!("{0}ferry{0}", "水".repeat(999)));
+    bench.folder.write("b", "ferry\0");
+    let found = bench.unasked("search", json!({"pattern": "ferry"}));
+    assert!(
+        found.starts_with("a:1: 水") && found.contains("ferry") && found.len() < 220,
+        "{found}"
+    );
+}
+
+#[test]
 fn calculate_is_exact_where_it_can_be_and_says_what_is_wrong() {
     let (bench, deep) = (Bench::new(&[]), "(".repeat(10_000));
     for (expression, expected) in [
@@ -128,7 +165,7 @@ fn mentions_attach_the_files_that_exist() {
 
     fs::write(bench.folder.path("image"), [0xff]).unwrap();
     let error = mentions("@image", &bench.folder.path("")).unwrap_err();
-    assert!(format!("{error:#}").ends_with("image: it is not UTF-8 text"));
+    assert!(format!("{error:#}").ends_with("image: it is binary data, or text that is not UTF-8"));
 }
 
 #[test]

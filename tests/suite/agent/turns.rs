@@ -1,6 +1,11 @@
 //! The loop of replies and calls, over a scripted model.
 
-use mica::agent::{Agent, Finish, Options};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use mica::agent::{
+    Agent, Cancel, Event, Finish, Model, ModelInfo, Options, Outcome, Overflow, Request, Usage,
+};
 use mica::chat::{Message, Role, ToolChoice};
 use mica::tools::Decision;
 use serde_json::json;
@@ -141,4 +146,35 @@ fn a_continued_reply_takes_the_place_of_its_start() {
     session.chat.messages = vec![Message::user("count"), Message::assistant("one two")];
     session.run(|_| {});
     assert_eq!(session.chat.messages[1..], [Message::assistant("one two three")]);
+}
+
+/// Takes four bytes for a token, and notes the size of each prompt that it is tried with.
+#[derive(Default)]
+struct Narrow(Mutex<Vec<usize>>);
+
+impl Model for Narrow {
+    fn info(&self) -> ModelInfo {
+        ModelInfo { context: 1000, ..ModelInfo::default() }
+    }
+
+    fn reply(&self, request: &Request, _: &Cancel, emit: &mut dyn FnMut(Event)) -> Result<Outcome> {
+        let needed = request.messages.iter().map(|message| message.content.len() / 4).sum();
+        self.0.lock().unwrap().push(needed);
+        let overflow = Overflow { needed, context: 1000, ..Overflow::default() };
+        ensure!(needed + request.reserve < 1000, overflow);
+        emit(Event::Text { text: "ok".into() });
+        Ok(Outcome { finish: Finish::Stop, usage: Usage::default() })
+    }
+}
+
+#[test]
+fn fitting_a_long_chat_reads_it_only_a_few_times_and_keeps_all_that_fits() {
+    let model = Arc::new(Narrow::default());
+    let mut session = Session::new(model.clone(), options(&[]));
+    let turn = [Message::user("q".repeat(100)), Message::assistant("a".repeat(100))];
+    session.chat.messages = turn.iter().cycle().take(4000).cloned().collect();
+    session.say("Go");
+    let tried = model.0.lock().unwrap();
+    assert!(tried.iter().sum::<usize>() < 3 * tried[0], "{tried:?}");
+    assert!((500..750).contains(tried.last().unwrap()), "{tried:?}");
 }

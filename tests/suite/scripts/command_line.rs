@@ -80,6 +80,29 @@ fn tools_are_off_until_asked_for_and_refused_with_no_terminal() {
 }
 
 #[test]
+#[cfg(unix)]
+fn keys_in_the_environment_and_the_home_folder_stay_from_the_model() {
+    let mock = Mock::new(|exchange| match exchange.question() {
+        "env" => exchange.call("shell", json!({"command": "env"})),
+        "read" => exchange.call("read_file", json!({"path": ".config/gh/hosts.yml"})),
+        _ => exchange.say("done"),
+    });
+    let folder = mock.home.path().join(".config/gh");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("hosts.yml"), "hidden").unwrap();
+    let result = |directory: &std::path::Path, question| {
+        let mut command = mock.command();
+        command.current_dir(directory).env("KEYBOARD", "shown");
+        command.envs(["MICA_ENDPOINT_KEY", "HF_TOKEN", "PGPASSWORD"].map(|name| (name, "hidden")));
+        run(command, &["--tool", "shell", "--tool", "read_file", "--allow", "shell", question], "");
+        mock.last_contents().pop().unwrap()
+    };
+    let variables = result(&folder, "env");
+    assert!(variables.contains("KEYBOARD=shown") && !variables.contains("=hidden"));
+    assert!(result(mock.home.path(), "read").contains("needs the user's approval"));
+}
+
+#[test]
 fn a_reply_that_is_cut_off_stays_and_exits_3() {
     let ran =
         run(tiny(&Home::new()), &["--no-think", "--max-tokens", "9", "--output", "json", "q"], "");

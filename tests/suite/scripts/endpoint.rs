@@ -154,10 +154,40 @@ fn settings_are_sent_and_a_strict_server_gets_the_standard_ones() {
     ];
     assert_eq!(mock.run(&args, "").out, "ok\n");
     let [full, strict] = &mock.bodies()[..] else { panic!() };
+    assert_eq!((&full["max_tokens"], strict.get("max_tokens")), (&json!(9), None));
     assert_eq!(full["chat_template_kwargs"]["enable_thinking"], false);
-    let sent =
-        ["model", "temperature", "seed", "stop", "max_tokens"].map(|name| strict[name].clone());
+    let sent = ["model", "temperature", "seed", "stop", "max_completion_tokens"]
+        .map(|name| strict[name].clone());
     assert_eq!(json!(sent), json!(["mock", 0.3, 5, ["END"], 9]));
+}
+
+#[test]
+fn a_refusal_is_the_response() {
+    let turn = turn(|exchange| {
+        exchange.delta(json!({"content": null, "refusal": "I cannot."}));
+        exchange.finish("stop");
+    });
+    assert_eq!(turn["response"], "I cannot.");
+}
+
+#[test]
+fn tags_in_the_json_of_a_schema_are_text() {
+    let mock = Mock::saying(r#"{"end": "</response> here"}"#);
+    std::fs::write(mock.home.work().join("any.json"), "{}").unwrap();
+    assert_eq!(mock.run(&["--schema", "any.json", "q"], "").lines()[0]["end"], "</response> here");
+}
+
+#[test]
+fn a_tool_s_name_is_sent_as_the_api_allows_it() {
+    let mock = Mock::new(|exchange| match exchange.body["tools"][0]["function"]["name"].clone() {
+        name if exchange.number == 0 => exchange.call(name.as_str().unwrap(), json!({})),
+        _ => exchange.say("done"),
+    });
+    let name = "n".repeat(70);
+    let tool = format!(r#"tools.commands.{name}={{description="", command=["true"]}}"#);
+    let ran = mock.run(&["--set", &tool, "--tool", &name, "--output", "json", "q"], "");
+    assert_eq!(ran.lines()[0]["tool_calls"][0]["name"], name);
+    assert_eq!(mock.bodies()[1]["messages"][1]["tool_calls"][0]["function"]["name"], name[6..]);
 }
 
 #[test]

@@ -113,7 +113,12 @@ impl Exchange {
                 "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n",
             );
         }
-        let _ = self.socket.write_all(bytes.as_ref());
+        self.send_raw(bytes);
+    }
+
+    /// Says whether the client is still there.
+    pub fn send_raw(&mut self, bytes: impl AsRef<[u8]>) -> bool {
+        self.socket.write_all(bytes.as_ref()).is_ok()
     }
 
     pub fn delta(&mut self, delta: Value) {

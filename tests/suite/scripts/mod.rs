@@ -3,6 +3,7 @@
 mod command_line;
 mod conversations;
 mod endpoint;
+mod limits;
 pub mod mock;
 #[cfg(unix)]
 mod pipes;

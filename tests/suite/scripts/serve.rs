@@ -100,6 +100,7 @@ fn a_stream_has_a_role_then_deltas_a_reason_usage_and_an_end() {
         (&chunks[5]["choices"], &chunks[5]["usage"]["completion_tokens"]),
         (&json!([]), &json!(3))
     );
+    assert_eq!(chunks[0].get("usage"), Some(&Value::Null));
     assert!(chunks.iter().all(|chunk| chunk["id"] == chunks[0]["id"]));
 }
 
@@ -131,9 +132,30 @@ fn every_field_reaches_the_model() {
 }
 
 #[test]
+fn the_rarer_forms_of_the_api_are_understood() {
+    let model = Scripted::new([vec![text("ok")]]);
+    let tool = |name| json!({"type": "function", "function": {"name": name}});
+    let allowed = json!({"mode": "required", "tools": [tool("g")]});
+    send(Api::over(model.clone(), &[]).chat(json!({
+        "messages": [
+            {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+            {"role": "user", "content": "q"},
+        ],
+        "tools": [tool("f"), tool("g")],
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "any"}},
+    })));
+    let Request { messages, tools, chat, schema, .. } = model.requests().remove(0);
+    assert_eq!((&*messages[0].content, tools.len(), &*tools[0].name), ("No.", 1, "g"));
+    assert_eq!((chat.tool_choice, schema), (ToolChoice::Required, Some(json!({"type": "object"}))));
+}
+
+#[test]
 fn errors_have_openai_s_shape_and_name_their_cause() {
     let api = Api::over(Scripted::new([]), &[]);
     let image = json!([{"role": "user", "content": [{"type": "image_url"}]}]);
+    let crowded = json!({"role": "assistant", "tool_calls": vec![json!({}); 257]});
+    let deep = format!(r#"{{"response_format":{}"#, "[".repeat(99_999));
     let post = || api.request("POST", "chat/completions");
     for (request, status, cause) in [
         (post().body("{"), 400, "JSON"),
@@ -143,6 +165,10 @@ fn errors_have_openai_s_shape_and_name_their_cause() {
         (api.chat(json!({"messages": image})), 400, "image_url"),
         (api.chat(json!({"temperature": "hot"})), 400, "temperature"),
         (api.chat(json!({"top_p": 2})), 400, "top_p"),
+        (post().body(deep), 400, "recursion limit"),
+        (api.chat(json!({"stop": vec!["x"; 65]})), 400, "at most 64"),
+        (api.chat(json!({"messages": [crowded]})), 400, "over 256 calls"),
+        (api.chat(json!({"functions": [{"name": "f"}]})), 400, "send tools"),
         (api.chat(json!({"n": 2})), 400, "n must be 1"),
         (api.chat(json!({"tool_choice": "required"})), 400, "no tools"),
         (api.chat(json!({"stream": true})), 500, "the script has ended"),
@@ -241,7 +267,8 @@ fn the_binary_serves_mica_itself_the_answers_of_a_local_run() {
         .map(|ran| ran.lines().iter().map(|turn| turn["response"].clone()).collect::<Vec<_>>());
     assert_eq!((served.len(), &served), (3, &local));
 
-    client(&[], &"long ".repeat(400)).assert_fails(1, "a context of 600");
+    client(&[], &"long ".repeat(400))
+        .assert_fails(1, "600; shorten it or give the server a larger");
     let format = json!({"type": "json_schema", "json_schema": {"schema": {"type": "wizard"}}});
     assert_eq!(send(api.chat(json!({"response_format": format})).bearer_auth("sesame")).0, 400);
 }

@@ -1,0 +1,198 @@
+//! Tools from Model Context Protocol servers, over stdio or streamable HTTP.
+
+mod stdio;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation,
+    ProtocolVersion,
+};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
+    RunningService,
+};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{ClientHandler, RoleClient, ServiceError};
+use serde_json::Value;
+
+use super::action::{Action, Limits};
+use super::approval::Approval;
+use super::cancel::RUNTIME;
+use super::settings::{McpServer, SERVER_MARK};
+use super::workspace::Workspace;
+use crate::chat::{ToolCall, ToolSpec};
+use crate::limits::MESSAGE_BYTES;
+use stdio::{GRACE, Process};
+
+type Client = RunningService<RoleClient, Handler>;
+
+/// mica's side of the protocol. It declares no capability, so a server can ask nothing of it.
+struct Handler {
+    has_new_tools: AtomicBool,
+}
+
+impl ClientHandler for Handler {
+    fn get_info(&self) -> ClientConfig {
+        let mica = Implementation::new("mica", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(ClientCapabilities::default(), mica)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.has_new_tools.store(true, Ordering::Relaxed);
+    }
+}
+
+/// A running server, which stops when this is dropped.
+pub(super) struct Connection {
+    name: String,
+    client: Client,
+    process: Option<Process>,
+    /// Each is named after the server, so that none can stand in for another tool.
+    pub tools: Vec<ToolSpec>,
+}
+
+impl Connection {
+    /// Revisions of the protocol up to 2025-11-25 open with a handshake, and later ones have none.
+    /// The handshake is tried first, because an old server may exit at any other first message.
+    pub fn open(
+        name: &str,
+        server: &McpServer,
+        workspace: &Workspace,
+        limits: Limits,
+    ) -> Result<Self> {
+        let mut process = None;
+        let mut connect = |lifecycle| {
+            let handler = Handler { has_new_tools: true.into() };
+            let Some(url) = &server.url else {
+                let (output, input) =
+                    process.insert(Process::start(server, workspace)?).take_pipes();
+                let pipes =
+                    AsyncRwTransport::new(output, input).with_max_line_length(MESSAGE_BYTES);
+                return limits
+                    .wait(async { Ok(handler.serve_with_lifecycle(pipes, lifecycle).await?) });
+            };
+            limits.wait(async {
+                let client = handler.serve_with_lifecycle(over_http(url, server)?, lifecycle).await;
+                client.context("no MCP server answers at its url")
+            })
+        };
+        let client = connect(ClientLifecycleMode::Initialize).or_else(|error| {
+            if !matches!(error.downcast_ref(), Some(ClientInitializeError::JsonRpcError(_))) {
+                return Err(error);
+            }
+            let preferred_versions = vec![ProtocolVersion::LATEST];
+            connect(ClientLifecycleMode::Discover { preferred_versions }).or(Err(error))
+        });
+        let client = match client {
+            Ok(client) => client,
+            Err(error) if limits.cancel.is_cancelled() => return Err(error),
+            Err(error) => bail!("{error:#}{}", last_words(process.as_ref())),
+        };
+        let mut connection = Self { name: name.into(), client, process, tools: Vec::new() };
+        let listed = connection.update_tools(limits);
+        listed.map_err(|error| anyhow!("{error:#}{}", connection.last_words()))?;
+        Ok(connection)
+    }
+
+    /// Asks for the tools again, if the server has said that they changed.
+    pub fn update_tools(&mut self, limits: Limits) -> Result<()> {
+        if !self.client.service().has_new_tools.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let has_tools = self.client.peer_info().is_some_and(|it| it.capabilities.tools.is_some());
+        ensure!(has_tools, "it has no tools, and mica uses nothing else");
+        let spec = |tool: rmcp::model::Tool| ToolSpec {
+            name: format!("{}{SERVER_MARK}{}", self.name, tool.name),
+            description: tool.description.unwrap_or_default().into(),
+            parameters: Value::Object((*tool.input_schema).clone()),
+        };
+        let tools = limits.wait(async { self.client.list_all_tools().await.map_err(explain) });
+        self.tools = tools.context("cannot list its tools")?.into_iter().map(spec).collect();
+        Ok(())
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.client.is_transport_closed()
+    }
+
+    /// They are for the user alone, since a server may log its keys.
+    pub fn last_words(&self) -> String {
+        last_words(self.process.as_ref())
+    }
+
+    /// A server's own word that a tool only reads is not taken, so every call needs approval.
+    pub fn prepare(&self, call: &ToolCall) -> Action {
+        let tool = call.name[self.name.len() + SERVER_MARK.len()..].to_owned();
+        let approval = Approval {
+            summary: format!("Call {tool} on the MCP server {}", self.name),
+            detail: format!("{:#}", call.arguments),
+            ..Approval::default()
+        };
+        let arguments = call.arguments.as_object().cloned().unwrap_or_default();
+        let request = CallToolRequestParams::new(tool).with_arguments(arguments);
+        let peer = self.client.peer().clone();
+        // Dropping the request tells the server that it is cancelled.
+        Action::changing(approval, move |limits| {
+            limits.wait(async { text_of(&peer.call_tool(request).await.map_err(explain)?) })
+        })
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        RUNTIME.block_on(async {
+            _ = self.client.close_with_timeout(GRACE).await;
+            if let Some(process) = self.process.take() {
+                process.stop().await;
+            }
+        });
+    }
+}
+
+fn last_words(process: Option<&Process>) -> String {
+    process.map(Process::last_words).unwrap_or_default()
+}
+
+fn explain(error: ServiceError) -> Error {
+    match error {
+        ServiceError::TransportClosed => anyhow!("the MCP server stopped before it answered"),
+        ServiceError::McpError(error) => anyhow!("{}", error.message),
+        error => anyhow!("{error}"),
+    }
+}
+
+fn over_http(
+    url: &str,
+    server: &McpServer,
+) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
+    crate::tls::install();
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url);
+    (config.max_sse_event_size, config.max_json_response_size) = (MESSAGE_BYTES, MESSAGE_BYTES);
+    for (name, value) in &server.headers {
+        let invalid = || format!("the header \"{name}\" is not valid");
+        let (name, value) =
+            (name.parse().with_context(invalid)?, value.parse().with_context(invalid)?);
+        config.custom_headers.insert(name, value);
+    }
+    Ok(StreamableHttpClientTransport::from_config(config))
+}
+
+fn text_of(result: &CallToolResult) -> Result<String> {
+    let blocks = serde_json::to_value(&result.content)?;
+    let parts = blocks.as_array().into_iter().flatten().map(|block| {
+        let text = [&block["text"], &block["resource"]["text"], &block["uri"]];
+        let text = text.into_iter().find_map(Value::as_str).map(str::to_owned);
+        text.unwrap_or_else(|| format!("[{} left out]", block["type"].as_str().unwrap_or("data")))
+    });
+    let text = match &result.structured_content {
+        Some(structured) if result.content.is_empty() => structured.to_string(),
+        _ => parts.collect::<Vec<_>>().join("\n"),
+    };
+    ensure!(result.is_error != Some(true), text);
+    Ok(text)
+}
