@@ -69,8 +69,21 @@ pub const MESSAGE_BYTES: usize = 16 * MIB;
 /// A program that prints more is stopped. Only `tools.max_output` bytes are ever kept.
 pub const PROGRAM_OUTPUT_BYTES: usize = 64 * MIB;
 
+// What is drawn. Text past these is still shown, more plainly.
+
+/// A formula that has not closed by now is taken to end here.
+pub const FORMULA_BYTES: usize = 8192;
+/// Braces nested deeper in a formula are dropped.
+pub const FORMULA_DEPTH: usize = 40;
+/// A longer line of code is data, and is not coloured: it could keep the patterns busy for seconds.
+pub const COLOURED_LINE_BYTES: usize = 1000;
+/// The files that `@` completes from.
+pub const COMPLETED_FILES: usize = 20_000;
+
 // What mica keeps.
 
+/// The settings file, or a theme.
+pub const SETTINGS_BYTES: usize = MIB;
 /// A log of this size is set aside, in place of the one before it.
 pub const LOG_BYTES: u64 = MIB as u64;
 pub const LOG_LINE_BYTES: usize = 4096;

@@ -6,11 +6,11 @@ use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, LinkType, Options, Pars
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Theme;
-use super::code::Highlighter;
+use super::code::Highlights;
 use super::math::{self, Formula, MARKS};
 use super::table::Table;
-use super::wrap::{Styled, breaks, cells, clip, row_cells};
+use super::wrap::{Styled, cells};
+use super::{Theme, listing};
 
 pub(super) fn parser(text: &str) -> Parser<'_> {
     Parser::new_ext(
@@ -24,17 +24,6 @@ pub(super) fn language(kind: &CodeBlockKind) -> String {
     info.split([' ', ',']).next().unwrap_or_default().to_lowercase()
 }
 
-/// The colours of a document's code blocks, in order.
-#[derive(Default)]
-pub(super) struct Highlights {
-    blocks: Vec<Highlighter>,
-    /// The next block to be drawn.
-    pub next: usize,
-    pub wait: bool,
-    /// Some code was drawn without all its colours.
-    pub pending: bool,
-}
-
 /// What a list item or a quote puts before its first row, and before the others.
 struct Margin {
     first: Option<Span<'static>>,
@@ -44,6 +33,8 @@ struct Margin {
 struct List {
     /// The next item's number, if they have any.
     number: Option<u64>,
+    /// How many lists with bullets are open, this one included.
+    bulleted: usize,
     /// Its items are paragraphs, with blank rows between them.
     is_loose: bool,
 }
@@ -56,6 +47,7 @@ struct Setter<'a> {
     rows: Vec<Line<'static>>,
     margins: Vec<Margin>,
     lists: Vec<List>,
+    /// Each includes those before it.
     styles: Vec<Style>,
     /// The address of each open link, and where its text starts.
     links: Vec<(String, usize)>,
@@ -144,56 +136,62 @@ impl Setter<'_> {
         }
         match tag {
             Tag::Heading { level: HeadingLevel::H1, .. } => {
-                self.styles.push(theme.heading.underlined())
+                self.open_style(theme.heading.underlined())
             }
-            Tag::Heading { .. } => self.styles.push(theme.heading),
-            Tag::Emphasis => self.styles.push(Style::new().italic()),
-            Tag::Strong => self.styles.push(Style::new().bold()),
-            Tag::Strikethrough => self.styles.push(Style::new().crossed_out()),
+            Tag::Heading { .. } => self.open_style(theme.heading),
+            Tag::Emphasis => self.open_style(Style::new().italic()),
+            Tag::Strong => self.open_style(Style::new().bold()),
+            Tag::Strikethrough => self.open_style(Style::new().crossed_out()),
             Tag::Link { link_type, dest_url, .. } | Tag::Image { link_type, dest_url, .. } => {
                 let address =
                     if link_type == LinkType::Email { String::new() } else { dest_url.to_string() };
                 self.links.push((address, self.inline.text().len()));
-                self.styles.push(theme.link);
+                self.open_style(theme.link);
             }
             Tag::BlockQuote(_) => {
                 self.add(Vec::new());
                 self.margins.push(Margin { first: None, rest: Span::styled("│ ", theme.border) });
-                self.styles.push(theme.quote);
+                self.open_style(theme.quote);
             }
             Tag::List(first) => {
                 // A list stays close to the item that it belongs to.
                 self.gap &= self.lists.is_empty();
-                self.lists.push(List { number: first, is_loose: false });
+                let around = self.lists.last().map_or(0, |list| list.bulleted);
+                let bulleted = around + usize::from(first.is_none());
+                self.lists.push(List { number: first, bulleted, is_loose: false });
             }
             Tag::Paragraph => {
                 self.lists.last_mut().into_iter().for_each(|list| list.is_loose = true)
             }
-            Tag::Item => {
-                self.add(Vec::new());
-                let bullet = ["• ", "◦ ", "▪ "]
-                    [(self.lists.iter().filter(|list| list.number.is_none()).count() + 2) % 3];
-                let number = self
-                    .lists
-                    .last_mut()
-                    .and_then(|list| list.number.as_mut())
-                    .map(|next| mem::replace(next, *next + 1));
-                let marker = number.map_or(bullet.to_owned(), |number| format!("{number}. "));
-                let rest = " ".repeat(cells(&marker)).into();
-                self.margins.push(Margin { first: Some(Span::styled(marker, theme.bullet)), rest });
-            }
+            Tag::Item => self.start_item(),
             Tag::CodeBlock(kind) => self.code = Some((language(&kind), String::new())),
             Tag::Table(alignments) => self.table = Some(Table { alignments, rows: Vec::new() }),
             Tag::TableHead | Tag::TableRow => {
-                self.styles.push(if tag == Tag::TableHead {
-                    Style::new().bold()
-                } else {
-                    Style::new()
-                });
+                let plain = Style::new();
+                self.open_style(if tag == Tag::TableHead { plain.bold() } else { plain });
                 self.table.iter_mut().for_each(|table| table.rows.push(Vec::new()));
             }
             _ => {}
         }
+    }
+
+    fn start_item(&mut self) {
+        self.add(Vec::new());
+        let list = self.lists.last_mut().expect("an item is in a list");
+        let marker = match &mut list.number {
+            Some(next) => format!("{}. ", mem::replace(next, *next + 1)),
+            None => ["• ", "◦ ", "▪ "][(list.bulleted - 1) % 3].to_owned(),
+        };
+        let rest = " ".repeat(cells(&marker)).into();
+        self.margins.push(Margin { first: Some(Span::styled(marker, self.theme.bullet)), rest });
+    }
+
+    fn style(&self) -> Style {
+        self.styles.last().copied().unwrap_or_default()
+    }
+
+    fn open_style(&mut self, style: Style) {
+        self.styles.push(self.style().patch(style));
     }
 
     fn end(&mut self, tag: TagEnd) {
@@ -226,27 +224,31 @@ impl Setter<'_> {
                 self.lists.pop();
                 self.gap |= self.lists.is_empty();
             }
-            _ => {
-                self.flush();
-                if let Some(table) = self.table.take() {
-                    self.add(table.draw(self.room(), self.theme.border));
-                }
-                if let Some((language, code)) = self.code.take() {
-                    self.code_block(&language, &code);
-                }
-                if matches!(tag, TagEnd::Heading(_) | TagEnd::BlockQuote(_)) {
-                    self.styles.pop();
-                }
-                if matches!(tag, TagEnd::BlockQuote(_)) {
-                    self.margins.pop();
-                }
-                self.gap = true;
-            }
+            _ => self.end_block(tag),
         }
     }
 
+    fn end_block(&mut self, tag: TagEnd) {
+        self.flush();
+        if let Some(table) = self.table.take() {
+            self.add(table.draw(self.room(), self.theme.border));
+        }
+        if let Some((language, code)) = self.code.take() {
+            let code = super::safe(code.strip_suffix('\n').unwrap_or(&code));
+            let styled = self.highlights.paint(&language, &code, self.theme);
+            self.add(listing::draw(&styled, &language, self.room(), self.theme));
+        }
+        if matches!(tag, TagEnd::Heading(_) | TagEnd::BlockQuote(_)) {
+            self.styles.pop();
+        }
+        if matches!(tag, TagEnd::BlockQuote(_)) {
+            self.margins.pop();
+        }
+        self.gap = true;
+    }
+
     fn text(&mut self, text: &str, style: Style) {
-        let style = self.styles.iter().fold(Style::new(), |all, one| all.patch(*one)).patch(style);
+        let style = self.style().patch(style);
         let mut rest = text;
         while let Some((before, (number, after))) =
             rest.split_once(MARKS[0]).and_then(|(a, b)| Some((a, b.split_once(MARKS[1])?)))
@@ -266,42 +268,6 @@ impl Setter<'_> {
         }
         // The parser has just decoded entities, and `&#27;` is an escape.
         self.inline.push(&super::safe(rest), style);
-    }
-
-    fn code_block(&mut self, language: &str, code: &str) {
-        let (theme, room) = (self.theme, self.room());
-        let highlights = &mut *self.highlights;
-        if highlights.blocks.len() <= highlights.next {
-            highlights.blocks.resize_with(highlights.next + 1, Highlighter::default);
-        }
-        let code = super::safe(code.strip_suffix('\n').unwrap_or(code));
-        let (styled, done) =
-            highlights.blocks[highlights.next].paint(language, &code, theme, highlights.wait);
-        highlights.next += 1;
-        highlights.pending |= !done;
-
-        let inset = if room > 8 { 2 } else { 0 };
-        let mut rows = styled.wrap(room - inset);
-        let lines = styled.text().split('\n');
-        let mut continues: Vec<_> =
-            lines.flat_map(|line| breaks(line, room - inset)).map(|row| row.start > 0).collect();
-        if !language.is_empty() {
-            rows.insert(0, Span::styled(clip(language, room - inset), theme.muted).into());
-            continues.insert(0, false);
-        }
-        for (row, continues) in rows.iter_mut().zip(continues) {
-            let spare = (room - inset).saturating_sub(row_cells(row));
-            row.spans.insert(
-                0,
-                Span::styled(
-                    if continues && inset > 0 { "↪ " } else { &"  "[..inset] },
-                    theme.muted,
-                ),
-            );
-            row.spans.push(" ".repeat(spare).into());
-            row.spans.iter_mut().for_each(|span| span.style = theme.code_block.patch(span.style));
-        }
-        self.add(rows);
     }
 
     /// The innermost margins that leave the text at least half the width.

@@ -2,18 +2,17 @@
 //! of its own, and each line is parsed once however the block grows.
 
 use std::sync::LazyLock;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use ratatui::style::Style;
 use syntect::easy::ScopeRangeIterator;
 use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 
 use super::{Styled, Theme};
+use crate::limits;
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(SyntaxSet::load_defaults_newlines);
-
-/// Longer lines are data, and could keep the patterns busy for seconds.
-const LONGEST_LINE: usize = 1000;
 
 type Paint = fn(&Theme) -> Style;
 
@@ -68,8 +67,8 @@ impl Colours {
         for line in source[offset..].split_inclusive('\n') {
             let Some(parser) = &mut self.parser else { break };
             let (state, scopes) = if line.ends_with('\n') { parser } else { &mut parser.clone() };
-            let parsed =
-                (line.len() <= LONGEST_LINE).then(|| state.parse_line(line, &SYNTAXES).ok());
+            let parsed = (line.len() <= limits::COLOURED_LINE_BYTES)
+                .then(|| state.parse_line(line, &SYNTAXES).ok());
             for (bytes, change) in
                 ScopeRangeIterator::new(&parsed.flatten().unwrap_or_default(), line)
             {
@@ -83,6 +82,19 @@ impl Colours {
             offset += line.len();
         }
         Self { source, ..self }
+    }
+
+    /// `source` starts with the whole lines that are known. The rest of it is left plain.
+    fn styled(&self, source: &str, theme: &Theme) -> Styled {
+        let valid =
+            if source.starts_with(&self.source) { &self.source } else { self.whole_lines() };
+        let (mut styled, mut start) = (Styled::default(), 0);
+        for &(end, paint) in self.runs.iter().take_while(|(end, _)| *end <= valid.len()) {
+            styled.push(&source[start..end], paint.map_or(Style::new(), |at| PAINTS[at].1(theme)));
+            start = end;
+        }
+        styled.push(&source[start..], Style::new());
+        styled
     }
 }
 
@@ -100,64 +112,80 @@ fn kin(language: &str) -> &str {
     }
 }
 
+/// The colours of a document's code blocks, in order.
+#[derive(Default)]
+pub(super) struct Highlights {
+    blocks: Vec<Highlighter>,
+    /// The next block to be drawn.
+    pub next: usize,
+    /// Colours are worked out at once, on the caller's thread.
+    pub wait: bool,
+    /// Some code was drawn without all its colours.
+    pub pending: bool,
+}
+
+impl Highlights {
+    /// Styles the next block as far as its colours are known.
+    pub fn paint(&mut self, language: &str, source: &str, theme: &Theme) -> Styled {
+        if self.blocks.len() <= self.next {
+            self.blocks.resize_with(self.next + 1, Highlighter::default);
+        }
+        let block = &mut self.blocks[self.next];
+        self.next += 1;
+        self.pending |= !block.catch_up(language, source, self.wait);
+        block.known.styled(source, theme)
+    }
+}
+
 /// One code block's colours.
 #[derive(Default)]
-pub(super) struct Highlighter {
+struct Highlighter {
     language: String,
     known: Colours,
-    job: Option<JoinHandle<Colours>>,
+    job: Option<Receiver<Colours>>,
 }
 
 impl Highlighter {
-    /// Styles `source` as far as its colours are known, and says whether that is all of it.
-    pub fn paint(
-        &mut self,
-        language: &str,
-        source: &str,
-        theme: &Theme,
-        wait: bool,
-    ) -> (Styled, bool) {
+    /// Says whether all of `source` has its colours.
+    fn catch_up(&mut self, language: &str, source: &str, wait: bool) -> bool {
         if self.language != language {
             *self = Self { language: language.to_owned(), ..Self::default() };
         }
-        self.collect(source, wait);
-        let is_done = |known: &Colours| language.is_empty() || known.source == source;
-        if !is_done(&self.known) && self.job.is_none() {
-            let (known, language, text) =
-                (self.known.clone(), language.to_owned(), source.to_owned());
-            self.job = Some(thread::spawn(move || {
-                // A new thread may be given the core of the frame that started it.
-                thread::yield_now();
-                known.extend(&language, text)
-            }));
-            self.collect(source, wait);
-        }
-
-        let valid = if source.starts_with(&self.known.source) {
-            &self.known.source
-        } else {
-            self.known.whole_lines()
-        };
-        let (mut styled, mut start) = (Styled::default(), 0);
-        for &(end, paint) in self.known.runs.iter().take_while(|(end, _)| *end <= valid.len()) {
-            styled.push(
-                &source[start..end],
-                paint.map_or(Style::new(), |index| PAINTS[index].1(theme)),
-            );
-            start = end;
-        }
-        styled.push(&source[start..], Style::new());
-        (styled, is_done(&self.known))
-    }
-
-    fn collect(&mut self, source: &str, wait: bool) {
-        if let Some(job) = self.job.take_if(|job| wait || job.is_finished()) {
-            self.known = job
-                .join()
-                .unwrap_or_else(|_| Colours { source: source.to_owned(), ..Colours::default() });
+        if let Some(Ok(colours)) = self.job.as_ref().map(Receiver::try_recv) {
+            (self.known, self.job) = (colours, None);
         }
         if !source.starts_with(self.known.whole_lines()) {
             self.known = Colours::default();
         }
+        if language.is_empty() || self.known.source == source {
+            return true;
+        }
+        if wait {
+            self.known = std::mem::take(&mut self.known).extend(language, source.to_owned());
+        } else if self.job.is_none() {
+            let (known, language, source) =
+                (self.known.clone(), language.to_owned(), source.to_owned());
+            self.job = Some(in_background(move || known.extend(&language, source)));
+        }
+        wait
     }
+}
+
+/// One thread serves every block, however many a reply has.
+fn in_background(work: impl FnOnce() -> Colours + Send + 'static) -> Receiver<Colours> {
+    type Job = Box<dyn FnOnce() + Send>;
+    static JOBS: LazyLock<Sender<Job>> = LazyLock::new(|| {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        thread::spawn(move || {
+            for job in queue {
+                // A thread that wakes may be given the core of the frame that woke it.
+                thread::yield_now();
+                job();
+            }
+        });
+        jobs
+    });
+    let (done, colours) = mpsc::channel();
+    _ = JOBS.send(Box::new(move || _ = done.send(work())));
+    colours
 }

@@ -2,9 +2,7 @@
 //! formula that is still arriving can be shown.
 
 use super::symbols::{self, Alphabet, BLACKBOARD, LOWERED, RAISED};
-
-/// Deeper nesting than any real formula has; past it, braces are dropped.
-const DEEPEST: usize = 40;
+use crate::limits;
 
 /// Commands whose argument is words.
 const PROSE: [&str; 7] = ["text", "textbf", "textit", "textrm", "texttt", "mbox", "operatorname"];
@@ -79,7 +77,7 @@ impl<'a> Reader<'a> {
 
     fn item(&mut self, out: &mut String) {
         let Some(c) = self.next() else { return };
-        if self.depth == DEEPEST {
+        if self.depth == limits::FORMULA_DEPTH {
             return out.extend(Some(c).filter(|c| !"\\{}".contains(*c)));
         }
         self.depth += 1;
@@ -115,36 +113,12 @@ impl<'a> Reader<'a> {
 
     fn command(&mut self, name: &str, out: &mut String) {
         match name {
-            _ if FRACTIONS.contains(&name) => {
-                let fraction = format!(
-                    "{}/{}",
-                    grouped(self.argument(), false),
-                    grouped(self.argument(), true)
-                );
-                // Without these, 2\frac{1}{3} would read as 21/3, and \frac{1}{2}x as 1/2x.
-                if out.ends_with(char::is_alphanumeric) {
-                    out.push(' ');
-                }
-                let binds =
-                    self.rest.starts_with(|c: char| c.is_alphanumeric() || "(^".contains(c));
-                *out += &if binds { format!("({fraction})") } else { fraction };
-                if self.rest.starts_with('\\') && !self.rest.starts_with("\\right") {
-                    space(out);
-                }
-            }
+            _ if FRACTIONS.contains(&name) => self.fraction(out),
             _ if PROSE.contains(&name) && self.eat("{") => {
                 let prose = self.until(|reader| reader.eat("}"));
                 *out += if out.ends_with(' ') { prose.trim_start() } else { &prose };
             }
-            "sqrt" => {
-                let index = if self.eat("[") {
-                    self.until(|reader| reader.eat("]"))
-                } else {
-                    String::new()
-                };
-                *out += &RAISED.write(&index).unwrap_or_else(|| format!("({index})"));
-                *out += &format!("√{}", grouped(self.argument(), true));
-            }
+            "sqrt" => self.root(out),
             "binom" | "dbinom" => *out += &format!("C({}, {})", self.argument(), self.argument()),
             "boxed" | "fbox" => *out += &self.argument(),
             "pmod" => spaced(out, &format!("(mod {})", self.argument())),
@@ -173,21 +147,44 @@ impl<'a> Reader<'a> {
             _ => match (symbols::symbol(name), symbols::accent(name)) {
                 (Some(symbol), _) if symbol.spaced => spaced(out, symbol.text),
                 (Some(symbol), _) => *out += symbol.text,
-                (_, Some(mark)) => out.extend(self.argument().chars().flat_map(|c| [c, mark])),
-                // Functions such as \sin, escapes such as \%, and anything unknown, by name.
+                (_, Some(mark)) => *out += &symbols::accented(&self.argument(), mark),
+                // Escapes such as \%.
                 _ if !name.starts_with(char::is_alphabetic) => *out += name,
-                _ => {
-                    if out.ends_with(char::is_alphanumeric) {
-                        out.push(' ');
-                    }
-                    *out += name;
-                    if self.rest.starts_with('{') {
-                        *out += &format!("({})", self.argument());
-                    } else if self.rest.starts_with('\\') && !self.rest.starts_with("\\left") {
-                        out.push(' ');
-                    }
-                }
+                _ => self.function(name, out),
             },
+        }
+    }
+
+    fn fraction(&mut self, out: &mut String) {
+        let (above, below) = (grouped(self.argument(), false), grouped(self.argument(), true));
+        // Without these, 2\frac{1}{3} would read as 21/3, and \frac{1}{2}x as 1/2x.
+        if out.ends_with(char::is_alphanumeric) {
+            out.push(' ');
+        }
+        let binds = self.rest.starts_with(|c: char| c.is_alphanumeric() || "(^".contains(c));
+        *out += &if binds { format!("({above}/{below})") } else { format!("{above}/{below}") };
+        if self.rest.starts_with('\\') && !self.rest.starts_with("\\right") {
+            space(out);
+        }
+    }
+
+    fn root(&mut self, out: &mut String) {
+        let index =
+            if self.eat("[") { self.until(|reader| reader.eat("]")) } else { String::new() };
+        *out += &RAISED.write(&index).unwrap_or_else(|| format!("({index})"));
+        *out += &format!("√{}", grouped(self.argument(), true));
+    }
+
+    /// \sin and its kin, and any command that is not known, by name.
+    fn function(&mut self, name: &str, out: &mut String) {
+        if out.ends_with(char::is_alphanumeric) {
+            out.push(' ');
+        }
+        *out += name;
+        if self.rest.starts_with('{') {
+            *out += &format!("({})", self.argument());
+        } else if self.rest.starts_with('\\') && !self.rest.starts_with("\\left") {
+            out.push(' ');
         }
     }
 

@@ -3,12 +3,19 @@
 //! The text is cut into pieces, each set alone. A cut is made only where no later text could
 //! undo it, so the rows are the same however the text arrived.
 
+use std::time::Instant;
+
 use pulldown_cmark::{Event, Tag, TagEnd};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::blocks::{self, Highlights};
-use super::{Theme, plain_rows, safe};
+use super::code::Highlights;
+use super::{Theme, blocks, plain_rows, safe};
+
+/// A tail of this many bytes takes long enough to set that it is not set for every token.
+const LONG_TAIL: usize = 4096;
+/// After setting a long tail, the time to rest, as a multiple of the time that it took.
+const REST: u32 = 9;
 
 #[derive(Default)]
 pub struct Markdown {
@@ -18,6 +25,9 @@ pub struct Markdown {
     settled: Settled,
     highlights: Highlights,
     raw: bool,
+    rests_until: Option<Instant>,
+    /// Text has come that a rest has kept from the rows.
+    is_behind: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,17 +54,30 @@ impl Markdown {
         self.settled.rows
     }
 
-    /// Whether colours are on their way, so that another `update` would show more.
+    /// Whether a later call with the same text would show more.
     pub fn is_pending(&self) -> bool {
-        self.highlights.pending
+        self.highlights.pending || self.is_behind
     }
 
     /// Forgets the rows, as is needed before the width or the theme changes. If `raw`, the next
     /// ones show the text as it was written.
     pub fn reset(&mut self, raw: bool) {
         self.raw = raw;
-        (self.shown, self.settled) = Default::default();
+        (self.shown, self.settled, self.rests_until) = Default::default();
         self.rows.clear();
+    }
+
+    /// As [`Self::update`], for a caller that comes back with each token. One huge block never
+    /// settles, and setting it each time would be quadratic, so that gets a tenth of the time.
+    pub fn follow(&mut self, text: &str, width: usize, theme: &Theme) {
+        let start = Instant::now();
+        if self.rests_until.is_some_and(|end| start < end) {
+            self.is_behind = text.len() != self.shown;
+            return;
+        }
+        self.update(text, width, theme);
+        let is_long = text.len() - self.settled.bytes > LONG_TAIL;
+        self.rests_until = is_long.then(|| Instant::now() + REST * start.elapsed());
     }
 
     /// `text` must start with the text of the last call.
@@ -62,40 +85,46 @@ impl Markdown {
         if text.len() == self.shown && !self.is_pending() {
             return;
         }
-        self.shown = text.len();
+        (self.shown, self.is_behind, self.highlights.pending) = (text.len(), false, false);
         self.rows.truncate(self.settled.rows);
-        self.highlights.next = self.settled.code_blocks;
-        self.highlights.pending = false;
-
-        let origin = self.settled.bytes;
-        let tail = &text[origin..];
         if self.raw {
-            let rows = |text| plain_rows(text, Style::new(), width.max(1));
-            if let Some(end) = tail.rfind('\n') {
-                self.rows.extend(rows(tail[..end].trim_end_matches('\r')));
-                self.settled =
-                    Settled { bytes: origin + end + 1, rows: self.rows.len(), code_blocks: 0 };
-            }
-            let last = Some(&text[self.settled.bytes..]).filter(|line| !line.is_empty());
-            return self.rows.extend(last.into_iter().flat_map(rows));
+            self.set_raw(text, width.max(1))
+        } else {
+            self.set(text, width.max(1), theme)
         }
-        let mut start = 0;
-        for cut in cuts(tail).into_iter().map(Some).chain([None]) {
-            let piece = tail[start..cut.unwrap_or(tail.len())].replace("\r\n", "\n");
-            let rows = blocks::set(&safe(&piece), width.max(1), theme, &mut self.highlights);
+    }
+
+    fn set_raw(&mut self, text: &str, width: usize) {
+        let rows = |text| plain_rows(text, Style::new(), width);
+        let tail = &text[self.settled.bytes..];
+        if let Some(end) = tail.rfind('\n') {
+            self.rows.extend(rows(tail[..end].trim_end_matches('\r')));
+            self.settle(self.settled.bytes + end + 1);
+        }
+        let last = Some(&text[self.settled.bytes..]).filter(|line| !line.is_empty());
+        self.rows.extend(last.into_iter().flat_map(rows));
+    }
+
+    fn set(&mut self, text: &str, width: usize, theme: &Theme) {
+        self.highlights.next = self.settled.code_blocks;
+        let origin = self.settled.bytes;
+        let mut start = origin;
+        for end in cuts(&text[origin..]).into_iter().map(|cut| origin + cut).chain([text.len()]) {
+            let piece = text[start..end].replace("\r\n", "\n");
+            let rows = blocks::set(&safe(&piece), width, theme, &mut self.highlights);
             if !self.rows.is_empty() && !rows.is_empty() {
                 self.rows.push(Line::default());
             }
             self.rows.extend(rows);
-            start = cut.unwrap_or(start);
-            if cut.is_some() && !self.is_pending() {
-                self.settled = Settled {
-                    bytes: origin + start,
-                    rows: self.rows.len(),
-                    code_blocks: self.highlights.next,
-                };
+            start = end;
+            if end < text.len() && !self.highlights.pending {
+                self.settle(end);
             }
         }
+    }
+
+    fn settle(&mut self, bytes: usize) {
+        self.settled = Settled { bytes, rows: self.rows.len(), code_blocks: self.highlights.next };
     }
 }
 

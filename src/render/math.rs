@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::latex;
+use crate::limits;
 
 /// These enclose a formula's number where it stood. Safe text has no control characters of its own.
 pub(super) const MARKS: [char; 2] = ['\u{1}', '\u{2}'];
@@ -49,43 +50,56 @@ pub(super) fn lift(source: &str, code: &[Range<usize>]) -> (String, Vec<Formula>
 
 /// The formula that `rest` starts with, and its length there.
 fn formula(before: &str, rest: &str) -> Option<(Formula, usize)> {
-    let is_mathematical = |text: &str| text.contains(['\\', '^', '_', '=', '+', '/']);
-    let starts_line =
-        before.rsplit('\n').next().is_some_and(|line| line.trim_matches([' ', '>']).is_empty());
+    let rest = &rest[..rest.floor_char_boundary(limits::FORMULA_BYTES)];
     let pairs = [("\\(", "\\)"), ("\\[", "\\]"), ("$$", "$$")];
-    let (body, length, display) = if let Some((open, close)) =
-        pairs.iter().find(|pair| rest.starts_with(pair.0))
-    {
-        // One that is still arriving, or never closed, ends with its line or paragraph.
-        let inline = *open == "\\(";
-        let reach = rest.find("\n\n").unwrap_or(rest.len());
-        let unclosed = || if inline { rest.find('\n').unwrap_or(reach) } else { reach };
-        let closed = rest[2..reach].find(close).map(|end| (2 + end, 4 + end));
-        let (end, length) = closed.unwrap_or_else(|| (unclosed(), unclosed()));
-        let body = &rest[2..end];
-        let alone =
-            starts_line && rest[length..].lines().next().is_none_or(|line| line.trim().is_empty());
-        (inline || alone || is_mathematical(body)).then_some((
-            body,
-            length,
-            !inline && starts_line,
-        ))?
-    } else if let Some(tail) = rest.strip_prefix('$') {
-        // Prices and shell variables have dollar signs too.
-        let (body, after) = tail.split_once('$').filter(|(body, _)| !body.contains('\n'))?;
-        let snug = body.trim() == body && !body.is_empty();
-        let ends_word = !after.starts_with(|c: char| c.is_ascii_alphanumeric() || "({".contains(c));
-        (ends_word && (snug || body.contains(['\\', '^']))).then_some((
-            body,
-            body.len() + 2,
-            false,
-        ))?
+    match pairs.iter().find(|(open, _)| rest.starts_with(open)) {
+        Some((_, close)) => enclosed(before, rest, close),
+        None if rest.starts_with('$') => between_dollars(&rest[1..]),
+        None if rest.starts_with('\\') => bare(before, rest),
+        None => None,
+    }
+}
+
+impl Formula {
+    fn new(latex: &str, display: bool) -> Self {
+        // A formula in a quote has the quote's marks in it.
+        Self { text: latex::to_unicode(&latex.replace("\n>", "\n")), display }
+    }
+}
+
+/// One that is still arriving, or never closed, ends with its line if inline, else its paragraph.
+fn enclosed(before: &str, rest: &str, close: &str) -> Option<(Formula, usize)> {
+    let is_inline = close == "\\)";
+    let stops = |pair: &[u8]| pair == close.as_bytes() || pair == b"\n\n";
+    let reach = rest.as_bytes()[2..].windows(2).position(stops).map_or(rest.len(), |at| 2 + at);
+    let (end, length) = if rest[reach..].starts_with(close) {
+        (reach, reach + 2)
     } else {
-        // After a letter or a colon it is more likely part of a Windows path.
-        let in_path = before.ends_with(|c: char| c.is_ascii_alphabetic() || ":.".contains(c));
-        let (text, length) =
-            (rest.starts_with('\\') && !in_path).then(|| latex::lone_command(rest))??;
-        return Some((Formula { text, display: false }, length));
+        let end = rest[..reach].find('\n').filter(|_| is_inline).unwrap_or(reach);
+        (end, end)
     };
-    Some((Formula { text: latex::to_unicode(&body.replace("\n>", "\n")), display }, length))
+    let body = &rest[2..end];
+    let starts_line =
+        before.trim_end_matches([' ', '>']).chars().next_back().is_none_or(|c| c == '\n');
+    let is_alone =
+        starts_line && rest[length..].lines().next().is_none_or(|line| line.trim().is_empty());
+    let is_formula = is_inline || is_alone || body.contains(['\\', '^', '_', '=', '+', '/']);
+    is_formula.then(|| (Formula::new(body, !is_inline && starts_line), length))
+}
+
+/// Prices and shell variables have dollar signs too. `tail` follows the first sign.
+fn between_dollars(tail: &str) -> Option<(Formula, usize)> {
+    let (body, after) = tail.split_once('$').filter(|(body, _)| !body.contains('\n'))?;
+    let is_snug = body.trim() == body && !body.is_empty();
+    let ends_word = !after.starts_with(|c: char| c.is_ascii_alphanumeric() || "({".contains(c));
+    (ends_word && (is_snug || body.contains(['\\', '^'])))
+        .then(|| (Formula::new(body, false), body.len() + 2))
+}
+
+/// A command outside any delimiters. After a letter or a colon it is more likely in a Windows path.
+fn bare(before: &str, rest: &str) -> Option<(Formula, usize)> {
+    if before.ends_with(|c: char| c.is_ascii_alphabetic() || ":.".contains(c)) {
+        return None;
+    }
+    latex::lone_command(rest).map(|(text, length)| (Formula { text, display: false }, length))
 }

@@ -4,6 +4,7 @@ mod blocks;
 mod code;
 mod color;
 mod latex;
+mod listing;
 mod markdown;
 mod math;
 mod printer;

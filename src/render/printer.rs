@@ -1,6 +1,6 @@
 //! Markdown streamed to a terminal's ordinary screen.
 
-use std::io::{self, Write};
+use std::io::{self, Stdout, Write};
 
 use anyhow::Result;
 use ratatui::style::Style;
@@ -13,6 +13,8 @@ use crate::config::Config;
 pub struct Printer<W: Write> {
     out: W,
     theme: Theme,
+    size: fn() -> (usize, usize),
+    /// As at the start: rows that are printed cannot be wrapped again.
     width: usize,
     text: String,
     markdown: Markdown,
@@ -20,13 +22,28 @@ pub struct Printer<W: Write> {
     printed: Vec<Line<'static>>,
 }
 
+impl Printer<Stdout> {
+    /// For a stdout that is a terminal.
+    pub fn stdout(config: &Config) -> Result<Self> {
+        Self::new(io::stdout(), config, terminal_size)
+    }
+}
+
+/// Columns and rows. A serial line, or a bare pseudo-terminal, reports none.
+fn terminal_size() -> (usize, usize) {
+    let size = crossterm::terminal::size().ok().filter(|(columns, rows)| *columns > 0 && *rows > 0);
+    size.map_or((80, 24), |(columns, rows)| (columns.into(), rows.into()))
+}
+
 impl<W: Write> Printer<W> {
-    pub fn new(out: W, config: &Config, width: usize) -> Result<Self> {
+    /// `size` gives the screen's columns and rows.
+    pub fn new(out: W, config: &Config, size: fn() -> (usize, usize)) -> Result<Self> {
         let theme = Theme::load(config)?;
         Ok(Self {
             out,
             theme,
-            width,
+            size,
+            width: size().0,
             text: String::new(),
             markdown: Markdown::patient(),
             printed: Vec::new(),
@@ -34,11 +51,15 @@ impl<W: Write> Printer<W> {
     }
 
     pub fn push(&mut self, markdown: &str) -> io::Result<()> {
-        // Rows that have scrolled off the screen cannot be reached again.
-        let height = crossterm::terminal::size().map_or(24, |(_, rows)| usize::from(rows).max(2));
-        let fixed = self.markdown.settled_rows().max(self.printed.len().saturating_sub(height - 1));
         self.text += markdown;
-        self.markdown.update(&self.text, self.width, &self.theme);
+        self.print(Markdown::follow)
+    }
+
+    fn print(&mut self, set: fn(&mut Markdown, &str, usize, &Theme)) -> io::Result<()> {
+        // Rows that have scrolled off the screen cannot be reached again.
+        let gone = self.printed.len().saturating_sub((self.size)().1.max(2) - 1);
+        let fixed = self.markdown.settled_rows().max(gone);
+        set(&mut self.markdown, &self.text, self.width, &self.theme);
         let rows = self.markdown.rows();
         let differs = |at: &usize| self.printed.get(*at) != rows.get(*at);
         let Some(first) = (fixed..rows.len().max(self.printed.len())).find(differs) else {
@@ -71,6 +92,7 @@ impl<W: Write> Printer<W> {
 
     /// Ends the last row. The printer is then ready for another text.
     pub fn finish(&mut self) -> io::Result<()> {
+        self.print(Markdown::update)?;
         (self.text, self.markdown) = (String::new(), Markdown::patient());
         if !std::mem::take(&mut self.printed).is_empty() {
             self.out.write_all(b"\r\n")?;

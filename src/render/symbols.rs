@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use unicode_segmentation::UnicodeSegmentation;
+
 /// Pairs of a command and its text.
 const ORDINARY: &str = "alpha α beta β gamma γ delta δ epsilon ε varepsilon ε zeta ζ eta η theta θ \
     vartheta ϑ iota ι kappa κ lambda λ mu μ nu ν xi ξ pi π rho ρ sigma σ tau τ upsilon υ phi φ \
@@ -53,6 +55,11 @@ pub(super) fn accent(name: &str) -> Option<char> {
         "vec" | "overrightarrow" => '\u{20d7}',
         _ => return None,
     })
+}
+
+/// `text` with `mark` on each character, but not on its marks: nested accents would double them.
+pub(super) fn accented(text: &str, mark: char) -> String {
+    text.graphemes(true).flat_map(|character| character.chars().chain([mark])).collect()
 }
 
 /// Characters, and the same in another form.

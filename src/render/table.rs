@@ -9,6 +9,9 @@ use super::wrap::{Styled, cells, row_cells};
 /// A column squeezed below this is unreadable.
 const NARROWEST: usize = 6;
 
+/// A longer heading is not written again in each record.
+const LONGEST_REPEATED: usize = 200;
+
 pub(super) struct Table {
     pub alignments: Vec<Alignment>,
     /// The first is the header.
@@ -77,10 +80,11 @@ impl Table {
     fn as_records(&self, width: usize, border: Style) -> Vec<Line<'static>> {
         let Some((header, body)) = self.rows.split_first() else { return Vec::new() };
         let mut lines = Vec::new();
-        for row in body {
+        for (index, row) in body.iter().enumerate() {
             lines.push(Span::styled("─".repeat(width), border).into());
             for (name, value) in header.iter().zip(row) {
-                let mut field = name.clone();
+                let is_shown = index == 0 || name.text().len() <= LONGEST_REPEATED;
+                let mut field = if is_shown { name.clone() } else { Styled::default() };
                 field.push(": ", Style::new());
                 field.append(value);
                 lines.extend(field.wrap(width));

@@ -124,15 +124,10 @@ impl Sheet {
                 )));
             }
         };
-        let base = if file.is_some()
-            && name != EMBEDDED[0].0
-            && !document.table.contains_key("inherits")
-            && embedded(&name).is_some()
-        {
-            self.load(&name, &[], seen)?
-        } else {
-            self
-        };
+        // The root is under every theme already.
+        let is_laid_over = file.is_some() && EMBEDDED[1..].iter().any(|theme| theme.0 == name);
+        let has_parent = document.table.contains_key("inherits");
+        let base = if is_laid_over && !has_parent { self.load(&name, &[], seen)? } else { self };
         base.inherit(&document, files, seen)
     }
 

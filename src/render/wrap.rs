@@ -30,6 +30,8 @@ pub fn cells(text: &str) -> usize {
 
 /// Any text as one safe line of at most `width` cells, with an ellipsis where it is cut.
 pub fn clip(text: &str, width: usize) -> String {
+    // Only the start can show, and a paste may be megabytes. No character takes this many bytes.
+    let text = &text[..text.floor_char_boundary(64 * (width + 1))];
     let text = safe(&text.replace("\r\n", " ")).replace(['\n', '\t'], " ");
     let (mut used, mut end) = (0, 0);
     graphemes(&text, |bytes, cells| {

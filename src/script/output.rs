@@ -34,10 +34,7 @@ pub struct Output {
 impl Output {
     pub fn new(config: &Config, job: &Job) -> Result<Self> {
         let (is_terminal, one_line) = (io::stdout().is_terminal(), job.input == Input::Lines);
-        let width = || crossterm::terminal::size().map_or(0, |(columns, _)| columns.into());
-        let printer = (is_terminal && job.schema.is_none()).then(|| {
-            Printer::new(io::stdout(), config, Some(width()).filter(|&w| w > 0).unwrap_or(80))
-        });
+        let printer = (is_terminal && job.schema.is_none()).then(|| Printer::stdout(config));
         Ok(Self {
             format: job.format,
             reasoning: job.reasoning,

@@ -146,7 +146,7 @@ fn controls_are_shown_however_they_are_written() {
 #[test]
 fn the_printer_leaves_the_final_rows_on_the_screen() {
     let mut bytes = Vec::new();
-    let mut printer = Printer::new(&mut bytes, &config(), 44).unwrap();
+    let mut printer = Printer::new(&mut bytes, &config(), || (44, 24)).unwrap();
     SAMPLER.chars().for_each(|c| printer.push(&c.to_string()).unwrap());
     printer.finish().unwrap();
     let mut terminal = vt100::Parser::new(60.try_into().unwrap(), 44.try_into().unwrap(), 0);
@@ -209,11 +209,82 @@ fn awkward_markdown() -> impl Strategy<Value = String> {
         .prop_map(|pieces| pieces.concat())
 }
 
+/// LaTeX's words in any order.
+fn awkward_latex() -> impl Strategy<Value = String> {
+    let words = r"7 x x 水 { { } } ^ _ & ~ [ ] ( ) + \ \\ \frac \sqrt \sqrt[ \text{ \hat \vec \not
+        \binom \boxed \pmod \mathbb \left \right \sin \times \alpha \quad \begin{pmatrix}
+        \begin{cases} \end{cases} \begin \end \color \unknown";
+    let words: Vec<_> = words.split_whitespace().chain([" "]).collect();
+    prop::collection::vec(prop::sample::select(words), 0..60).prop_map(|words| words.concat())
+}
+
+/// A formula whose every group is closed, around digits that must all be shown, in their order.
+fn nested_latex() -> impl Strategy<Value = String> {
+    "[1-9]".prop_recursive(6, 48, 2, |inner| {
+        let forms = r"\frac{A}{B} \sqrt{A}+B \hat{A}B \text{A}B \binom{A}{B} \left(A\right)B
+            \boxed{A}\times{B} \sin{A}{B} \begin{pmatrix}A&B\end{pmatrix}";
+        let forms = prop::sample::select(forms.split_whitespace().collect::<Vec<_>>());
+        (forms, inner.clone(), inner)
+            .prop_map(|(form, a, b)| form.replace('A', &a).replace('B', &b))
+    })
+}
+
+#[test]
+fn text_made_to_multiply_gives_rows_in_step_with_its_size() {
+    let heading = format!("|{}|b|c|d|e|f|\n{}|\n", "a".repeat(20_000), "|-".repeat(6));
+    for text in [
+        format!(r"\({}x\)", r"\hat".repeat(5_000)),
+        format!(r"\({}\)", r"\frac{\sqrt{".repeat(5_000)),
+        "> - ".repeat(5_000) + "deep",
+        "*a _b ".repeat(5_000) + &"b_ a* ".repeat(5_000),
+        heading + &"|1|\n".repeat(2_000),
+    ] {
+        let size: usize = rows(&text, 40).iter().map(|row| row.to_string().len()).sum();
+        assert!(0 < size && size < 20 * text.len(), "{size} from {}", &text[..40]);
+    }
+}
+
+#[test]
+fn a_huge_block_that_is_followed_token_by_token_ends_up_whole() {
+    let text = format!("```\n{}```", "a line of code\n".repeat(2_000));
+    let mut markdown = Markdown::default();
+    (0..=text.len()).step_by(7).for_each(|end| markdown.follow(&text[..end], 40, theme()));
+    markdown.follow(&text, 40, theme());
+    while markdown.is_pending() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        markdown.follow(&text, 40, theme());
+    }
+    assert!(markdown.rows() == rows(&text, 40));
+
+    let mut bytes = Vec::new();
+    let mut printer = Printer::new(&mut bytes, &config(), || (40, 24)).unwrap();
+    text.split_inclusive(' ').chain(["\nThe end."]).for_each(|word| printer.push(word).unwrap());
+    printer.finish().unwrap();
+    assert!(bytes.ends_with(b"The end.\r\n"));
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::support::seeded(512))]
 
     #[test]
     fn any_text_streams_to_the_same_safe_rows_within_the_width(text in awkward_markdown(), step in 1..6usize, width in 1..50usize) {
         crate::support::properties::streams_to_the_same_safe_rows_within_the_width(&text, step, width);
+    }
+
+    #[test]
+    fn any_formula_streams_to_the_same_rows_within_the_width(latex in awkward_latex(), step in 1..6usize) {
+        for text in [format!(r"\({latex}\)"), format!("$$\n{latex}\n$$"), latex] {
+            let whole = rows(&text, 30);
+            prop_assert_eq!(&streamed(&text, step, 30), &whole);
+            prop_assert!(whole.iter().all(|row| row_cells(row) <= 30));
+        }
+    }
+
+    #[test]
+    fn a_sound_formula_keeps_every_digit_and_shows_no_markup(latex in nested_latex()) {
+        let text = shown(&format!(r"\({latex}\)"), 2000);
+        let digits = |text: &str| text.chars().filter(char::is_ascii_digit).collect::<String>();
+        prop_assert_eq!(digits(&text), digits(&latex));
+        prop_assert!(!text.contains(['\\', '{', '}']), "{text}");
     }
 }
