@@ -5,8 +5,9 @@ use std::io::{IsTerminal, stdout};
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{Options, print};
+use super::{Options, print, print_exactly};
 use crate::render::{self, Printer};
+use crate::script::status;
 use crate::store::{Format, Store, Summary, Which};
 
 #[derive(clap::Args)]
@@ -21,24 +22,37 @@ enum Command {
     List,
     /// List the chats that have all these words
     Search {
+        /// Whole words, or their starts
         #[arg(required = true)]
         words: Vec<String>,
         /// The most chats to list
-        #[arg(long, default_value_t = 100)]
+        #[arg(long, value_name = "N", default_value_t = 100)]
         limit: usize,
     },
-    /// Print a chat, named by its id or title; the last one by default
-    Show { chat: Option<String> },
+    /// Print a chat
+    Show {
+        /// Its title, its id, or the start of its id [default: the last chat]
+        chat: Option<String>,
+    },
     /// Print a chat as the source of a Markdown or JSON file
     Export {
+        /// Its title, its id, or the start of its id [default: the last chat]
         chat: Option<String>,
+        /// The kind of file
         #[arg(long, default_value = "markdown", ignore_case = true)]
         format: Format,
     },
     /// Give a chat another title
-    Rename { chat: String, title: String },
-    /// Delete chats
+    Rename {
+        /// Its title, its id, or the start of its id
+        chat: String,
+        /// The new title
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        title: String,
+    },
+    /// Delete chats, and overwrite their text in the file
     Rm {
+        /// The title of each, its id, or the start of its id
         #[arg(required = true)]
         chats: Vec<String>,
     },
@@ -49,18 +63,13 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let find = |name: Option<String>| store.find(&name.map_or(Which::Last, Which::Named));
     let export = |name, format| {
         let text = find(name)?.export(if options.json() { Format::Json } else { format });
-        print(if stdout().is_terminal() {
-            render::safe(text.trim_end())
-        } else {
-            text.trim_end().into()
-        })
+        print_exactly(&text)
     };
     match args.command.unwrap_or(Command::List) {
         Command::List => list(&store.list()?, options),
         Command::Search { words, limit } => list(&store.search(&words.join(" "), limit)?, options),
         Command::Show { chat } if stdout().is_terminal() && !options.json() => {
-            let width = crossterm::terminal::size()?.0.into();
-            let mut printer = Printer::new(stdout(), &options.config()?, width)?;
+            let mut printer = Printer::stdout(&options.config()?)?;
             printer.push(&find(chat)?.export(Format::Markdown))?;
             Ok(printer.finish()?)
         }
@@ -81,7 +90,10 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
 
 fn list(chats: &[Summary], options: &Options) -> Result<()> {
     if options.json() {
-        return print(serde_json::to_string(chats)?);
+        return print_exactly(&(serde_json::to_string(chats)? + "\n"));
+    }
+    if chats.is_empty() && status::is_shown() {
+        status::notice("no chat was found");
     }
     for chat in chats {
         print(format_args!("{}  {:11}  {}", chat.id, chat.when(), render::clip(&chat.title, 80)))?;

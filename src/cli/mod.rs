@@ -5,36 +5,28 @@ mod bench;
 mod chats;
 mod config;
 mod devices;
+mod help;
 mod inspect;
+mod man;
 mod models;
 mod options;
 mod serve;
+mod slips;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use anyhow::{Result, anyhow};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::render;
 use crate::script::Usage;
+use crate::{log, render};
 use options::Options;
-
-const EXAMPLES: &str = "\
-Examples:
-  mica                                      Chat in the terminal
-  mica \"Why is the sky blue?\"               Print one answer
-  git diff | mica \"Write a commit message\"  Ask about piped text
-  mica --tools \"What does src/main.rs do?\"  Let the model read files here
-  mica --each-line \"In French:\" < words     Answer every line on its own
-  mica serve                                Serve an OpenAI-compatible API
-
-Exit status: 0 answered, 1 failed, 2 wrong usage or settings, 3 cut off by a limit, 130 interrupted.";
 
 /// Local chat in the terminal, on its own OpenCL and SIMD inference engine.
 #[derive(Parser)]
-#[command(name = "mica", version, after_help = EXAMPLES, max_term_width = 100)]
+#[command(name = "mica", version, max_term_width = 100)]
 #[command(args_override_self = true, disable_help_subcommand = true)]
 struct Cli {
     #[command(subcommand)]
@@ -62,16 +54,22 @@ enum Command {
     /// Look at one stage between text and a reply
     Inspect(inspect::Args),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into a folder
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
-    crate::log::start();
-    run(Cli::parse()).unwrap_or_else(|error| {
+    log::start();
+    run(&help::with_pages(Cli::command()).get_matches()).unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
+        log::failure("the command", &error);
         let _ = writeln!(io::stderr(), "mica: {}", render::safe(&format!("{error:#}")));
         ExitCode::from(if error.is::<Usage>() || error.is::<crate::config::Error>() {
             2
@@ -81,8 +79,13 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(Cli { command, ask, options }: Cli) -> Result<ExitCode> {
-    let Some(command) = command else { return ask::run(ask, &options) };
+fn run(matches: &ArgMatches) -> Result<ExitCode> {
+    let Cli { command, ask, options } = Cli::from_arg_matches(matches)?;
+    let Some(command) = command else {
+        refuse_slips(matches)?;
+        return ask::run(ask, &options);
+    };
+    let described = || help::without_hidden(Cli::command());
     match command {
         Command::Devices(args) => devices::run(args, &options),
         Command::Models(args) => models::run(args, &options),
@@ -94,11 +97,26 @@ fn run(Cli { command, ask, options }: Cli) -> Result<ExitCode> {
         Command::Completions { shell } => {
             // `generate` panics on a closed pipe, so it writes to memory.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "mica", &mut script);
+            clap_complete::generate(shell, &mut described(), "mica", &mut script);
             print(String::from_utf8(script)?.trim_end())
         }
+        Command::Man(args) => man::run(args, described()),
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Only a person at a terminal is doubted: a script's words are always its question.
+fn refuse_slips(matches: &ArgMatches) -> Result<()> {
+    let is_typed = io::stdin().is_terminal() && io::stdout().is_terminal();
+    if !is_typed || std::env::args_os().any(|word| word == "--") {
+        return Ok(());
+    }
+    let words: Vec<_> =
+        matches.get_many("question").into_iter().flatten().map(String::as_str).collect();
+    let Some(meant) = slips::meant(&Cli::command(), &words) else { return Ok(()) };
+    let words = words.join(" ");
+    let advice = anyhow!("did you mean `{meant}`? To ask the model, write `mica -- {words}`");
+    Err(Usage(advice).into())
 }
 
 /// Writes a line to stdout. Unlike `println!`, it does not panic when the pipe is closed.
