@@ -81,5 +81,6 @@ fn append(path: &Path, text: &str) -> io::Result<()> {
     let time = chrono::Utc::now().format("%FT%T%.3fZ");
     let text = &text[..text.floor_char_boundary(limits::LOG_LINE_BYTES)];
     let line = format!("{time} [{}] {}\n", process::id(), text.replace(char::is_control, " "));
-    paths::append_privately(path)?.write_all(line.as_bytes())
+    paths::open_privately(path, fs::File::options().append(true).create(true))?
+        .write_all(line.as_bytes())
 }

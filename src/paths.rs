@@ -1,6 +1,6 @@
 //! Where mica keeps its files, and the one way it replaces them.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -36,17 +36,17 @@ pub fn log_file() -> Result<PathBuf> {
     Ok(directories.state_dir().unwrap_or(directories.data_local_dir()).join("mica.log"))
 }
 
-/// Opens `path` to add to it. If it is new, it and its new folders are for their owner alone.
-pub fn append_privately(path: &Path) -> io::Result<File> {
-    let (mut folders, mut file) = (fs::DirBuilder::new(), File::options());
+/// Opens `path`. If that creates it or any folder above it, they are for their owner alone.
+pub fn open_privately(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let mut folders = fs::DirBuilder::new();
     #[cfg(unix)]
     {
         use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
         folders.mode(0o700);
-        file.mode(0o600);
+        options.mode(0o600);
     }
     path.parent().map_or(Ok(()), |folder| folders.recursive(true).create(folder))?;
-    file.append(true).create(true).open(path)
+    options.open(path)
 }
 
 /// Creates or replaces `path` with what `fill` writes. A reader, or a run after a crash, sees the

@@ -1,11 +1,14 @@
 //! A TOML file that can name the line of each of its keys.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use toml::Table;
 use toml::de::{DeTable, DeValue};
 
 use super::{Error, Origin};
+use crate::limits;
 
 pub struct Document {
     path: PathBuf,
@@ -15,8 +18,12 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
+        let read = || {
+            let bytes = limits::read(File::open(path)?, limits::SETTINGS_BYTES)?;
+            String::from_utf8(bytes).ok().context("it is not UTF-8 text")
+        };
+        let text =
+            read().map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
         Self::parse(path, text)
     }
 

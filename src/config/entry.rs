@@ -17,13 +17,20 @@ pub enum Origin {
         line: usize,
     },
     Variable(String),
-    /// An option on the command line, or a command in the TUI.
+    /// An option on the command line.
     Flag(String),
+    /// A command or a key in the TUI.
+    Command,
 }
 
 impl Origin {
     pub fn error(&self, message: impl Display) -> Error {
-        Error(format!("{self}: {message}"))
+        // What was just typed is still on the screen.
+        Error(if *self == Self::Command {
+            message.to_string()
+        } else {
+            format!("{self}: {message}")
+        })
     }
 }
 
@@ -34,6 +41,7 @@ impl Display for Origin {
             Self::Model => f.write_str("the model's generation_config.json"),
             Self::File { path, line } => write!(f, "{}:{line}", path.display()),
             Self::Variable(name) | Self::Flag(name) => f.write_str(name),
+            Self::Command => f.write_str("/set"),
         }
     }
 }
@@ -48,12 +56,7 @@ pub struct Entry {
 impl Entry {
     /// Takes the first of `readings` that the setting accepts, as it is or in lower case.
     pub(super) fn new(key: &[String], readings: &[Value], origin: Origin) -> Result<Self, Error> {
-        let key = if key == ["model"] { split("model.name") } else { key.to_vec() };
-        let dotted = key.join(".");
-        if !schema::exists(&key) {
-            let hint = schema::nearest(&dotted, schema::known().iter().map(|known| &*known.key));
-            return Err(origin.error(format!("there is no setting `{dotted}`{hint}")));
-        }
+        let key = existing(key).map_err(|message| origin.error(message))?;
         let mut complaint = None;
         for value in readings.iter().cloned().chain(readings.iter().map(lower_case)) {
             let is_default = schema::default_at(&key) == Some(&value);
@@ -63,7 +66,7 @@ impl Entry {
                 Some(error) => complaint.get_or_insert(error),
             };
         }
-        Err(origin.error(format!("`{dotted}`: {}", complaint.unwrap_or_default())))
+        Err(origin.error(format!("`{}`: {}", key.join("."), complaint.unwrap_or_default())))
     }
 
     /// The key as TOML writes it.
@@ -71,6 +74,25 @@ impl Entry {
         let parts = self.key.iter().map(|part| toml_edit::Key::new(part).to_string());
         parts.collect::<Vec<_>>().join(".")
     }
+}
+
+/// The whole key of the setting that `key` names.
+pub(super) fn existing(key: &[String]) -> Result<Vec<String>, String> {
+    let key = if key == ["model"] { split("model.name") } else { key.to_vec() };
+    if schema::exists(&key) {
+        return Ok(key);
+    }
+    let dotted = key.join(".");
+    let hint = schema::nearest(&dotted, schema::known().iter().map(|known| &*known.key));
+    Err(format!("there is no setting `{dotted}`{hint}"))
+}
+
+/// The parts of a key as someone typed it, which may lack a section that is not in doubt.
+pub(super) fn typed_key(key: &str) -> Vec<String> {
+    let key =
+        if schema::TABLE.contains_key(key) { key } else { schema::expand(key).unwrap_or(key) };
+    let parts = toml_edit::Key::parse(key).map(|p| p.iter().map(|k| k.get().into()).collect());
+    parts.unwrap_or_else(|_| split(key))
 }
 
 fn lower_case(value: &Value) -> Value {
@@ -150,15 +172,17 @@ impl Override {
         Self { key: split(key), readings: vec![value.into()], origin: Origin::Flag(flag.into()) }
     }
 
+    /// What a command or a key in the TUI stands for.
+    pub fn command(key: &str, value: impl Into<Value>) -> Self {
+        Self { key: split(key), readings: vec![value.into()], origin: Origin::Command }
+    }
+
     /// A value as someone typed it: TOML, or text without its quotes, or a list's only item.
     pub fn typed(key: &str, text: &str, origin: Origin) -> Self {
-        let key =
-            if schema::TABLE.contains_key(key) { key } else { schema::expand(key).unwrap_or(key) };
-        let parts = toml_edit::Key::parse(key).map(|p| p.iter().map(|k| k.get().into()).collect());
         let as_toml =
             [text.parse().ok(), text.to_lowercase().parse().ok().map(|on: bool| on.into())];
         let readings = as_toml.into_iter().flatten().chain([text.into(), vec![text].into()]);
-        Self { key: parts.unwrap_or_else(|_| split(key)), readings: readings.collect(), origin }
+        Self { key: typed_key(key), readings: readings.collect(), origin }
     }
 
     pub fn check(&self) -> Result<Entry, Error> {

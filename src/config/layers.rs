@@ -85,9 +85,9 @@ impl Config {
         let edited =
             layers.file.iter().filter(|new| !self.layers.file.iter().any(|old| same(old, new)));
         let edited: Vec<_> = edited.map(|entry| &entry.key).collect();
-        let from_tui =
-            |entry: &Entry| matches!(&entry.origin, Origin::Flag(name) if name.starts_with('/'));
-        layers.flags.retain(|entry| !(from_tui(entry) && edited.contains(&&entry.key)));
+        layers
+            .flags
+            .retain(|entry| entry.origin != Origin::Command || !edited.contains(&&entry.key));
         Self::resolve(layers, self.sources.clone())
     }
 
@@ -126,6 +126,12 @@ impl Config {
 
     pub fn profile_names(&self) -> impl Iterator<Item = &str> {
         self.layers.profiles.keys().map(String::as_str)
+    }
+
+    /// The value of a key as someone typed it, unless that setting has none.
+    pub fn entry(&self, key: &str) -> Result<Option<Entry>, Error> {
+        let key = entry::existing(&entry::typed_key(key)).map_err(Error)?;
+        Ok(self.entries().into_iter().find(|entry| entry.key == key))
     }
 
     /// Every value in force, in the order of the default file.

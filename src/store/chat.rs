@@ -1,13 +1,14 @@
 //! A chat is a tree of turns. Editing, regenerating and continuing all add a branch, so a
 //! finished turn never changes, and two programs can add to one chat.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use chrono::{Local, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{Message, Role};
+use crate::chat::{Message, Role, ToolCall};
 
 /// A message from the user, and all that followed until the next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,8 +69,16 @@ impl Turn {
         replies.map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n\n")
     }
 
-    pub fn result_of(&self, call_id: &str) -> Option<&Message> {
-        self.messages.iter().find(|message| message.tool_call_id.as_deref() == Some(call_id))
+    /// The result of a call in the message at `index`. Some servers use an id again each round.
+    pub fn result_of(&self, index: usize, call: &ToolCall) -> Option<&Message> {
+        let mut results = self.messages[index + 1..].iter().take_while(|m| m.role == Role::Tool);
+        results.find(|result| result.tool_call_id.as_ref() == Some(&call.id))
+    }
+
+    /// The first call of the last reply that has no result yet.
+    pub fn awaited_call(&self) -> Option<&ToolCall> {
+        let index = self.messages.iter().rposition(|message| message.role == Role::Assistant)?;
+        self.messages[index].tool_calls.iter().find(|call| self.result_of(index, call).is_none())
     }
 }
 
@@ -106,6 +115,8 @@ pub struct Chat {
     pub(super) turns: Vec<Turn>,
     /// The branch in view, as indexes into `turns`.
     branch: Vec<usize>,
+    /// The ids of the turns that have each parent, in order.
+    children: HashMap<Option<i64>, Vec<i64>>,
 }
 
 impl Chat {
@@ -122,7 +133,9 @@ impl Chat {
         turns: Vec<Turn>,
         head: i64,
     ) -> Self {
-        let mut chat = Self { id, title, date, turns, branch: Vec::new() };
+        let mut children = HashMap::<_, Vec<_>>::new();
+        turns.iter().for_each(|turn| children.entry(turn.parent).or_default().push(turn.id));
+        let mut chat = Self { id, title, date, turns, branch: Vec::new(), children };
         chat.check_out(head);
         chat
     }
@@ -174,7 +187,9 @@ impl Chat {
         }
         self.branch.truncate(depth);
         let id = next_id(self.turns.last().map_or(0, |turn| turn.id));
-        self.turns.push(Turn { id, parent: self.last().map(|turn| turn.id), ..turn });
+        let parent = self.last().map(|turn| turn.id);
+        self.turns.push(Turn { id, parent, ..turn });
+        self.children.entry(parent).or_default().push(id);
         self.branch.push(self.turns.len() - 1);
     }
 
@@ -190,16 +205,10 @@ impl Chat {
     }
 
     /// The ids of the turns that can stand at `depth`, and which of them does.
-    pub fn versions(&self, depth: usize) -> (Vec<i64>, usize) {
+    pub fn versions(&self, depth: usize) -> (&[i64], usize) {
         let shown = self.turn(depth);
-        let ids: Vec<_> = self
-            .turns
-            .iter()
-            .filter(|turn| turn.parent == shown.parent)
-            .map(|turn| turn.id)
-            .collect();
-        let place = ids.partition_point(|id| *id < shown.id);
-        (ids, place)
+        let ids = &self.children[&shown.parent];
+        (ids, ids.partition_point(|id| *id < shown.id))
     }
 
     /// Shows the branch through the turn `id` that was added to last.
@@ -220,8 +229,8 @@ impl Chat {
             |turn: &Turn| matches!(turn.ending, Ending::Failed(_)) && turn.messages.len() == 1;
         let mut messages = Vec::new();
         for turn in self.branch().filter(|turn| !is_void(turn)) {
-            for mut message in turn.messages.iter().cloned() {
-                message.tool_calls.retain(|call| turn.result_of(&call.id).is_some());
+            for (index, mut message) in turn.messages.iter().cloned().enumerate() {
+                message.tool_calls.retain(|call| turn.result_of(index, call).is_some());
                 messages.push(message);
             }
         }

@@ -1,16 +1,16 @@
 //! The SQLite file. Its schema is a promise to users: a change to it, or to the JSON of a turn
 //! beyond a new optional field, needs a new `VERSION` and a way up from the old one.
 
-use std::fs::{self, OpenOptions};
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::Utc;
-use rusqlite::{Connection, ErrorCode, Row, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
 
 use super::{Chat, Ending, Summary, Turn, search};
-use crate::chat::Message;
 use crate::paths;
 
 const VERSION: i32 = 1;
@@ -77,20 +77,27 @@ impl Store {
 
     /// The id of the chat, if there is one. A name that fits several is an error.
     pub fn look_up(&self, which: &Which) -> Result<Option<String>> {
-        let mut chats = self.list()?;
-        if let Which::Named(name) = which {
-            let name = name.to_lowercase();
-            chats.retain(|chat| {
-                name.len() >= 4 && chat.id.starts_with(&name) || chat.title.to_lowercase() == name
-            });
-            let ids: Vec<_> = chats.iter().map(|chat| chat.id.as_str()).collect();
-            ensure!(
-                ids.len() <= 1,
-                "`{name}` could be any of the chats {}; name one by its id",
-                ids.join(", ")
-            );
+        let first = |query, values: &[&dyn rusqlite::ToSql]| {
+            self.with(|db| Ok(db.query_row(query, values, |row| row.get(0)).optional()?))
+        };
+        let Which::Named(name) = which else {
+            return first("SELECT id FROM chats ORDER BY updated DESC LIMIT 1", &[]);
+        };
+        let lower = name.to_lowercase();
+        if let Some(id) = first("SELECT id FROM chats WHERE id = ?", &[&lower])? {
+            return Ok(Some(id));
         }
-        Ok(chats.into_iter().next().map(|chat| chat.id))
+        let is_named = |chat: &Summary| {
+            lower.len() >= 4 && chat.id.starts_with(&lower) || chat.title.to_lowercase() == lower
+        };
+        let mut ids: Vec<_> = self.list()?.into_iter().filter(is_named).map(|c| c.id).collect();
+        ensure!(
+            ids.len() <= 1,
+            "`{name}` could be any of {} chats, such as {}; name one by its id",
+            ids.len(),
+            ids[..ids.len().min(5)].join(", ")
+        );
+        Ok(ids.pop())
     }
 
     pub fn id_of(&self, which: &Which) -> Result<String> {
@@ -110,7 +117,9 @@ impl Store {
                 db.query_row(heading, [&id], |row| row.try_into())?;
             let mut query =
                 db.prepare_cached("SELECT json FROM turns WHERE chat = ? ORDER BY id")?;
-            let turns = query.query_and_then([&id], |row| turn(row, 0))?.collect::<Result<_>>()?;
+            let mut turns: Vec<_> =
+                query.query_and_then([&id], |row| turn(row, 0))?.collect::<Result<_>>()?;
+            bridge_gaps(&mut turns);
             Ok(Chat::restore(id, title, date.parse()?, turns, head))
         })
     }
@@ -139,20 +148,12 @@ impl Store {
             .execute(params![chat.id, chat.title, chat.date.to_string(), Utc::now().timestamp_millis(), turn.id])?;
             db.prepare_cached("INSERT INTO turns VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET json = ?3")?
                 .execute(params![turn.id, chat.id, serde_json::to_string(turn)?])?;
-            db.prepare_cached("INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)")?
+            // Indexing costs far more than saving, so a reply is indexed only once it has ended.
+            let on_repeat = if turn.ending == Ending::Open { "IGNORE" } else { "REPLACE" };
+            db.prepare_cached(&format!("INSERT OR {on_repeat} INTO words (rowid, text) VALUES (?, ?)"))?
                 .execute(params![turn.id, search::indexed(turn)])?;
             Ok(transaction.commit()?)
         })
-    }
-
-    /// Adds a whole turn to the end of `chat`, and saves it. The first message is the user's.
-    pub fn append(&self, chat: &mut Chat, messages: &[Message], ending: Ending) -> Result<()> {
-        let question = messages.first().context("a turn needs a question")?;
-        chat.add(
-            chat.len(),
-            Turn { messages: messages.to_vec(), ending, ..Turn::new(question.clone()) },
-        );
-        self.save(chat)
     }
 
     /// Remembers which branch is in view.
@@ -166,7 +167,9 @@ impl Store {
 
     /// Removes a chat, and overwrites its text in the file.
     pub fn delete(&self, id: &str) -> Result<()> {
-        self.change("DELETE FROM chats WHERE id = ?", params![id])
+        self.change("DELETE FROM chats WHERE id = ?", params![id])?;
+        // Otherwise the text would stay in the write-ahead log while any copy of mica runs.
+        self.with(|db| Ok(db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?))
     }
 
     fn change(&self, statement: &str, values: impl rusqlite::Params) -> Result<()> {
@@ -175,14 +178,10 @@ impl Store {
 }
 
 fn connect(path: &Path) -> Result<Connection> {
-    fs::create_dir_all(path.parent().context("it has no parent folder")?)?;
     // SQLite gives its side files the mode of this one. Closing a handle on a file that exists
     // would drop this program's locks on it, so only a new one is opened.
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    if let Err(error) = options.write(true).create_new(true).open(path)
-        && error.kind() != std::io::ErrorKind::AlreadyExists
+    if let Err(error) = paths::open_privately(path, File::options().write(true).create_new(true))
+        && error.kind() != ErrorKind::AlreadyExists
     {
         return Err(error.into());
     }
@@ -226,15 +225,33 @@ fn is_blank(db: &Connection) -> Result<bool> {
     }
 }
 
+/// SQLite's own words say neither which file it is nor what to do.
 fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    let is_damaged = matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase));
-    let error = if is_damaged {
-        error.context("it is damaged; move it away to start afresh")
-    } else {
-        error
+    let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            Some("it is damaged; move it away to start afresh")
+        }
+        Some(ErrorCode::DiskFull) => Some("the disk is full"),
+        Some(ErrorCode::SystemIoFailure) => Some("the disk is full or failing"),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
+            Some("it or its folder is not writable")
+        }
+        Some(ErrorCode::DatabaseBusy) => Some("another program keeps it locked"),
+        _ => None,
     };
+    let error = cause.map_or(error, anyhow::Error::msg);
     error.context(format!("cannot use the saved chats in {}", path.display()))
+}
+
+/// A turn whose parent was never saved follows the one before it, which would else be out of reach.
+fn bridge_gaps(turns: &mut [Turn]) {
+    for at in 0..turns.len() {
+        let earlier = &turns[..at];
+        let is_missing = |parent| earlier.binary_search_by_key(&parent, |turn| turn.id).is_err();
+        if turns[at].parent.is_some_and(is_missing) {
+            turns[at].parent = earlier.last().map(|turn| turn.id);
+        }
+    }
 }
 
 pub(super) fn summary(row: &Row) -> rusqlite::Result<Summary> {

@@ -1,5 +1,7 @@
 //! Finding chats by the words in them.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::database::{self, Store};
@@ -29,12 +31,12 @@ impl Store {
                  WHERE words MATCH ? ORDER BY words.rowid DESC",
             )?;
             let mut rows = query.query([phrases.join(" ")])?;
-            let mut found: Vec<Summary> = Vec::new();
+            let (mut found, mut seen) = (Vec::new(), HashSet::new());
             while found.len() < limit
                 && let Some(row) = rows.next()?
             {
                 let chat = database::summary(row)?;
-                if found.iter().all(|other| other.id != chat.id) {
+                if seen.insert(chat.id.clone()) {
                     found.push(Summary {
                         excerpt: excerpt(&text(&database::turn(row, 3)?), first),
                         ..chat

@@ -12,5 +12,5 @@ mod runtime;
 mod transcript;
 mod view;
 
-pub use app::{App, Effect, Input, Request};
+pub use app::{App, Change, Effect, Input, Request};
 pub use runtime::{Start, run};

@@ -116,11 +116,11 @@ impl Transcript {
             if message.role == Role::Assistant {
                 let text =
                     if side == Side::Response { &message.content } else { &message.reasoning };
-                part.text.update(text, width, &self.theme);
+                part.text.follow(text, width, &self.theme);
                 self.pending |= part.text.is_pending();
             }
             if side == Side::Response && sheet.shape != shape {
-                part.after = setter.after(index, || chat.versions(depth));
+                part.after = setter.after(index, chat.versions(depth));
             }
         }
         sheet.shape = shape;
@@ -136,11 +136,13 @@ struct Setter<'a> {
 }
 
 impl Setter<'_> {
-    fn after(&self, index: usize, versions: impl Fn() -> (Vec<i64>, usize)) -> Vec<Line<'static>> {
+    fn after(&self, index: usize, versions: (&[i64], usize)) -> Vec<Line<'static>> {
         let (theme, turn) = (self.theme, self.turn);
         let message = &turn.messages[index];
-        let mut rows = if index == 0 { self.question(message, versions()) } else { Vec::new() };
-        rows.extend(message.tool_calls.iter().flat_map(|call| self.call(call)));
+        let mut rows = if index == 0 { self.question(message, versions) } else { Vec::new() };
+        rows.extend(
+            message.tool_calls.iter().flat_map(|call| self.call(call, turn.result_of(index, call))),
+        );
         for note in turn.notes.iter().filter(|note| note.after == index) {
             rows.extend(self.marked(Span::styled("! ", theme.warning), &note.text, theme.warning));
         }
@@ -161,7 +163,7 @@ impl Setter<'_> {
     fn question(
         &self,
         message: &Message,
-        (versions, place): (Vec<i64>, usize),
+        (versions, place): (&[i64], usize),
     ) -> Vec<Line<'static>> {
         let theme = self.theme;
         let mut rows =
@@ -182,9 +184,8 @@ impl Setter<'_> {
         rows
     }
 
-    fn call(&self, call: &ToolCall) -> Vec<Line<'static>> {
+    fn call(&self, call: &ToolCall, result: Option<&Message>) -> Vec<Line<'static>> {
         let theme = self.theme;
-        let result = self.turn.result_of(&call.id);
         let mark = match result {
             None => Span::styled("○ ", theme.muted),
             Some(result) if result.failed => Span::styled("✗ ", theme.error),

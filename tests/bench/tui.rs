@@ -13,6 +13,7 @@ use crossterm::event::{Event as TerminalEvent, KeyCode};
 use mica::agent::{Event, ModelInfo};
 use mica::chat::Message;
 use mica::config::Config;
+use mica::render::{Markdown, Theme};
 use mica::store::{Chat, Ending, Store, Turn};
 use mica::tui::{App, Input};
 use ratatui::buffer::Buffer;
@@ -39,14 +40,17 @@ fn main() -> Result<()> {
     search(&replies)?;
     #[cfg(unix)]
     terminal(std::env::args().skip(1).find(|argument| !argument.starts_with('-')))?;
-    Ok(())
+    growth()
 }
 
 fn report(name: &str, mut times: Vec<Duration>) {
     times.sort();
-    let [median, high, worst] =
-        [50, 99, 100].map(|percent| 1e3 * times[(times.len() - 1) * percent / 100].as_secs_f64());
-    println!("{name:44}{median:9.2}{high:9.2}{worst:9.2}");
+    print_row(name, [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100]));
+}
+
+fn print_row(name: &str, times: [Duration; 3]) {
+    let [first, second, third] = times.map(|time| 1e3 * time.as_secs_f64());
+    println!("{name:44}{first:9.2}{second:9.2}{third:9.2}");
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> Duration {
@@ -55,15 +59,69 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     start.elapsed()
 }
 
+fn turn(question: &str, reply: &str) -> Turn {
+    let mut turn = Turn { ending: Ending::Complete, ..Turn::new(Message::user(question)) };
+    turn.messages.push(Message { reasoning: reply.into(), ..Message::assistant(reply) });
+    turn
+}
+
+/// Each kind of text that could be quadratic, at a usual size and at ten and a hundred times that.
+fn growth() -> Result<()> {
+    const SIZES: [usize; 3] = [10_000, 100_000, 1_000_000];
+    println!("\n{:44}{:>9}{:>9}{:>9}", "milliseconds to lay out", "10 kB", "100 kB", "1 MB");
+    let theme = Theme::load(&Config::defaults())?;
+    for (name, start, unit) in [
+        ("paragraphs", "", "Some *words* with \\(x^2\\) in them.\n\n"),
+        ("one line", "", "word \\n $5 [a] \\(x\\) "),
+        ("one code block", "```\n", "let x = f(1);\n"),
+        ("one coloured code block", "```rust\n", "let x = f(1);\n"),
+        ("one table", "|a|b|\n|-|-|\n", "| one | two |\n"),
+        ("one list", "", "- an item\n"),
+        ("nested lists and quotes", "", "> - "),
+        ("nested emphasis and links", "", "*a [_b "),
+        ("nested LaTeX", "\\[", "\\frac{\\hat{"),
+        ("formulas that never close", "", "\\(a\n"),
+    ] {
+        let lay_out = |size: usize| {
+            let text = start.to_owned() + &unit.repeat(size / unit.len());
+            timed(|| Markdown::patient().update(&text, SCREEN.0.into(), &theme))
+        };
+        lay_out(100);
+        print_row(name, SIZES.map(lay_out));
+    }
+    for (name, unit) in [("pasting lines", "some words\n"), ("pasting one line", "some words ")] {
+        let paste = |size: usize| {
+            let mut app = app(Chat::new("")).expect("the defaults work");
+            let mut buffer = Buffer::empty(Rect::new(0, 0, SCREEN.0, SCREEN.1));
+            let paste = TerminalEvent::Paste(unit.repeat(size / unit.len()));
+            let events = [
+                paste,
+                TerminalEvent::Key(KeyCode::Char('x').into()),
+                TerminalEvent::Key(KeyCode::Enter.into()),
+            ];
+            timed(|| {
+                events.map(|event| {
+                    app.update(Input::Terminal(event), Instant::now());
+                    app.draw(&mut buffer)
+                })
+            })
+        };
+        print_row(&format!("{name}, a key and Enter"), SIZES.map(paste));
+    }
+    Ok(())
+}
+
+fn app(chat: Chat) -> Result<App> {
+    App::new(Config::defaults(), chat, Vec::new(), ".".into(), Instant::now())
+}
+
 /// A frame takes in a thirtieth of a second of tokens, draws, and finds the cells that changed.
 fn frames(replies: &[String], messages: usize) -> Result<()> {
     let mut chat = Chat::new("");
     for reply in replies.iter().cycle().take(messages / 2) {
-        let mut turn = Turn::new(Message::user("A question?"));
-        turn.messages.push(Message { reasoning: reply.clone(), ..Message::assistant(reply) });
-        chat.add(chat.len(), Turn { ending: Ending::Complete, ..turn });
+        chat.add(chat.len(), turn("A question?", reply));
     }
-    let mut app = App::new(Config::defaults(), chat, Vec::new(), ".".into(), Instant::now())?;
+    let mut app = app(chat)?;
     let key = |code: KeyCode| Input::Terminal(TerminalEvent::Key(code.into()));
     for input in [
         Input::Agent(Event::Ready(ModelInfo::default())),
@@ -97,12 +155,9 @@ fn search(replies: &[String]) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let store = Store::open(&folder.path().join("chats.db"))?;
     for (number, reply) in replies.iter().cycle().take(10_000).enumerate() {
-        let question = Message::user(format!("Question q{number}, about topic t{}", number % 100));
-        store.append(
-            &mut Chat::new(""),
-            &[question, Message::assistant(reply)],
-            Ending::Complete,
-        )?;
+        let mut chat = Chat::new("");
+        chat.add(0, turn(&format!("Question q{number}, about topic t{}", number % 100), reply));
+        store.save(&chat)?;
     }
     let queries = [
         "t",
@@ -128,7 +183,9 @@ fn search(replies: &[String]) -> Result<()> {
 fn terminal(model: Option<String>) -> Result<()> {
     let home = tempfile::tempdir()?;
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_mica"));
-    command.envs(["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| (name, home.path())));
+    command.envs(
+        ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"].map(|name| (name, home.path())),
+    );
     command.args([
         "--device",
         "cpu",

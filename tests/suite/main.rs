@@ -5,6 +5,9 @@ mod support;
 mod agent;
 mod cpu;
 mod engine;
+mod install;
+#[cfg(target_os = "linux")]
+mod log;
 mod models;
 mod opencl;
 mod scripts;

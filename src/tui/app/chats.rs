@@ -1,10 +1,11 @@
 //! Opening, naming, deleting, exporting and copying from chats.
 
+use std::fs::{self, File};
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{App, Effect, Layer, Request};
+use super::{App, Change, Effect, Layer, Request};
 use crate::render::code_blocks;
 use crate::store::{Chat, Format, Summary, Which};
 use crate::tui::picker::{Choice, Picker};
@@ -66,9 +67,19 @@ impl App {
         }
     }
 
+    pub(super) fn show_unsaved(&mut self, cause: Option<String>) {
+        // A file that cannot be read was reported at the start, in the same words.
+        self.problem.take_if(|problem| Some(&*problem) == cause.as_ref());
+        self.unsaved = cause.map(|cause| format!("This chat is not saved: {cause}"));
+        if self.unsaved.is_none() {
+            self.say("The whole chat is saved now");
+        }
+    }
+
     pub(super) fn rename(&mut self, title: &str) -> Result<()> {
         self.chat.title = title.to_owned();
-        self.record(Request::Rename { chat: self.chat.id.clone(), title: title.into() });
+        self.record(Change::Rename { chat: self.chat.id.clone(), title: title.into() });
+        self.say(format!("This chat is now called {title}"));
         Ok(())
     }
 
@@ -77,7 +88,6 @@ impl App {
             self.open(Chat::new(""))?;
         }
         self.effects.push(Effect::Store(Request::Delete(id)));
-        self.say("Deleted the chat");
         Ok(())
     }
 
@@ -108,8 +118,10 @@ impl App {
             if name.is_empty() { format!("chat-{}.md", self.chat.id) } else { name.to_owned() };
         let path = self.directory.join(crate::tools::expand_home(&name));
         let text = self.chat.export(Format::of(&path));
-        let written =
-            std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        let written = File::create_new(&path).and_then(|mut file| {
+            // Half a chat would pass for the whole, and would stand in the way of a second try.
+            file.write_all(text.as_bytes()).inspect_err(|_| _ = fs::remove_file(&path))
+        });
         written.with_context(|| format!("Cannot export to {name}"))?;
         self.say(format!("Exported to {name}"));
         Ok(())

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::chats::CHATS;
-use super::settings::{THEME, TOOLS};
+use super::settings::{MODEL, PROFILE, THEME, TOOLS};
 use super::{App, Effect, Layer};
 use crate::config::{Action, nearest};
 
@@ -37,14 +37,14 @@ pub static COMMANDS: [Command; 27] = [
     key("help", Action::Help),
     key("new", Action::New),
     own(CHATS, "[NAME]", "Open a saved chat", App::choose_chat),
-    own("model", "[NAME]", "Switch the model", |app, name| {
-        app.choose("model", "Model", "model.name", name)
+    own(MODEL, "[NAME]", "Switch the model", |app, name| {
+        app.choose(MODEL, "Model", "model.name", name)
     }),
     own(THEME, "[NAME]", "Change the colours", |app, name| {
         app.choose(THEME, "Theme", "ui.theme", name)
     }),
     own(TOOLS, "[NAME|on|off]", "Choose the model's tools", App::tools),
-    own("think", "", "Turn reasoning on or off", App::toggle_thinking),
+    own("think", "[on|off]", "Turn reasoning on or off", App::set_thinking),
     own("system", "[TEXT]", "Set or clear the system prompt", App::set_system),
     key("regenerate", Action::Regenerate),
     key("continue", Action::Continue),
@@ -58,11 +58,11 @@ pub static COMMANDS: [Command; 27] = [
     key("editor", Action::Editor),
     own("rename", "TITLE", "Give this chat a title", App::rename),
     own("export", "[FILE]", "Write this chat as .md or .json", App::export),
-    own("delete", "", "Delete this chat", App::delete_this),
+    own("delete", "[yes]", "Delete this chat", App::delete_this),
     own("set", "KEY [VALUE]", "Show or change a setting", App::set),
     own("save", "[KEY VALUE]", "Keep the last changed setting", App::save_setting),
-    own("profile", "[NAME]", "Switch to a profile", |app, name| {
-        app.choose("profile", "Profile", "profile", name)
+    own(PROFILE, "[NAME]", "Switch to a profile", |app, name| {
+        app.choose(PROFILE, "Profile", "profile", name)
     }),
     own("config", "", "Edit the settings file", |app, _| {
         app.effects.push(Effect::EditSettings);
@@ -75,9 +75,23 @@ pub static COMMANDS: [Command; 27] = [
     key("quit", Action::Quit),
 ];
 
+/// What other chat programs call some of them.
+const ALIASES: [(&str, &str); 9] = [
+    ("?", "help"),
+    ("bye", "quit"),
+    ("clear", "new"),
+    ("exit", "quit"),
+    ("load", MODEL),
+    ("reset", "new"),
+    ("resume", CHATS),
+    ("retry", "regenerate"),
+    ("show", "status"),
+];
+
 impl Command {
     pub fn named(name: &str) -> Option<&'static Self> {
-        let name = if name == "exit" { "quit" } else { name };
+        let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
+        let name = alias.map_or(name, |(_, name)| name);
         COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(name))
     }
 
@@ -97,15 +111,32 @@ impl Command {
 pub fn parse(text: &str) -> Option<(&str, &str)> {
     let rest = text.strip_prefix('/')?;
     let (name, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-    (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphabetic()))
-        .then_some((name, argument.trim()))
+    let is_name = name == "?" || !name.is_empty() && name.chars().all(|c| c.is_ascii_alphabetic());
+    is_name.then_some((name, argument.trim()))
+}
+
+/// Completion and habit both put quotes round a name with spaces.
+fn unquoted(argument: &str) -> &str {
+    let inside = argument.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    inside.filter(|inside| !inside.contains('"')).unwrap_or(argument)
+}
+
+/// The switch that `word` names, if it names one.
+pub fn switch(word: &str) -> Option<bool> {
+    ["off", "on"].iter().position(|name| name.eq_ignore_ascii_case(word)).map(|at| at == 1)
 }
 
 impl App {
     pub(super) fn command(&mut self, name: &str, argument: &str) -> Result<()> {
-        let hint = || nearest(name, COMMANDS.iter().map(|command| command.name));
-        let command = Command::named(name)
-            .with_context(|| format!("There is no command /{name}{}", hint()))?;
+        let command = Command::named(name).with_context(|| {
+            let hint = nearest(name, COMMANDS.iter().map(|command| command.name));
+            let stop = if hint.is_empty() { "." } else { "" };
+            format!("There is no command /{name}{hint}{stop} To send it, put a space first.")
+        })?;
+        ensure!(
+            !command.argument.is_empty() || argument.is_empty(),
+            "/{name} takes nothing after it."
+        );
         ensure!(
             !command.needs_argument() || !argument.is_empty(),
             "Write /{name} {}",
@@ -113,7 +144,7 @@ impl App {
         );
         match command.work {
             Work::Key(action) => self.act(action),
-            Work::Own(_, run) => run(self, argument),
+            Work::Own(_, run) => run(self, unquoted(argument)),
         }
     }
 }

@@ -1,19 +1,18 @@
 //! What keys do: in the layer on top if there is one, and otherwise by the key map.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::chats::CHATS;
-use super::settings::{THEME, TOOLS};
-use super::{App, Effect, Layer, Request, commands};
+use super::settings::{MODEL, THEME, TOOLS};
+use super::{App, Effect, Layer, REMARK_TIME, Request, commands};
 use crate::config::{Action, Ui};
+use crate::limits;
 use crate::store::Chat;
 use crate::tui::approval::Prompt;
 use crate::tui::pane::Place;
 use crate::tui::picker::Picker;
 use crate::tui::transcript::Side;
-
-const QUIT_HINT: &str = "Press it again to quit";
 
 /// The character that `key` would type.
 fn character(key: KeyEvent) -> Option<char> {
@@ -65,6 +64,8 @@ impl App {
                     .try_for_each(|key| self.on_key(key));
             }
             Event::Paste(text) => {
+                limits::check_size(text.len(), limits::TEXT_BYTES)
+                    .context("Cannot take the paste")?;
                 self.composer.insert(&text);
                 self.completion = None;
             }
@@ -152,8 +153,7 @@ impl App {
             }
             (KeyCode::Enter, value) => {
                 // Any model can be named, not only those with an alias.
-                let Some(value) = value.or((command == "model").then(|| picker.query.clone()))
-                else {
+                let Some(value) = value.or((command == MODEL).then(|| picker.query.clone())) else {
                     return Ok(());
                 };
                 self.close_layer()?;
@@ -215,7 +215,7 @@ impl App {
         if text.trim().is_empty() {
             return Ok(());
         }
-        self.remark = None;
+        (self.remark, self.quits_until) = (None, self.now);
         let Some((name, argument)) = commands::parse(&text) else { return self.send() };
         self.composer.take();
         // A command that fails stays, to be mended.
@@ -252,6 +252,7 @@ impl App {
             Action::Stop if self.run.is_some() => self.stop(),
             Action::Stop if self.editing.is_some() => self.cancel_edit(),
             Action::Stop if self.problem.is_some() => self.problem = None,
+            Action::Stop if self.unsaved.is_some() => self.unsaved = None,
             Action::Stop => self.follow(),
             Action::Editor => self.effects.push(Effect::EditDraft(self.composer.text())),
             Action::Regenerate => self.regenerate()?,
@@ -303,11 +304,12 @@ impl App {
     fn interrupt(&mut self) {
         if !self.composer.is_empty() {
             self.composer.take();
-        } else if self.remark.as_ref().is_some_and(|(text, _)| text == QUIT_HINT) {
+        } else if self.now < self.quits_until {
             self.effects.push(Effect::Quit);
         } else {
             self.stop();
-            self.say(QUIT_HINT);
+            self.say("Press it again to quit");
+            self.quits_until = self.now + REMARK_TIME;
         }
     }
 }

@@ -1,10 +1,11 @@
-//! The state of the TUI, and what goes in and out of it.
+//! The state of the TUI.
 
 mod chats;
 mod commands;
 mod completion;
 mod keys;
 mod mouse;
+mod protocol;
 mod search;
 mod settings;
 mod turns;
@@ -19,6 +20,7 @@ pub(super) use chats::CHATS;
 pub(super) use commands::COMMANDS;
 pub(super) use completion::Completion;
 pub(super) use mouse::Selection;
+pub use protocol::{Change, Effect, Input, Request};
 pub(super) use search::{Search, matches};
 pub(super) use settings::{THEME, TOOLS};
 pub(super) use turns::{Phase, Run};
@@ -28,76 +30,16 @@ use super::composer::Composer;
 use super::pane::{Pane, Scroller};
 use super::picker::Picker;
 use super::transcript::{Side, Transcript};
-use crate::agent::{self, Conversation, ModelInfo};
+use crate::agent::ModelInfo;
 use crate::chat::{Document, Message};
 use crate::config::{Config, Entry};
 use crate::render::Theme;
-use crate::store::{Chat, Summary, Which};
-use crate::tools::Decision;
+use crate::store::Chat;
 
 /// How long a remark stays in the status line.
 const REMARK_TIME: Duration = Duration::from_secs(5);
 /// How often the spinner and the clocks move.
 pub(super) const BEAT: Duration = Duration::from_millis(100);
-
-/// Something that happened.
-#[derive(Debug)]
-pub enum Input {
-    Terminal(crossterm::event::Event),
-    Agent(agent::Event),
-    /// The time that [`App::wake_at`] asked for has come.
-    Tick,
-    /// The settings file or a theme was saved.
-    SettingsChanged,
-    /// The text that the user's editor left.
-    Edited(String),
-    Files(Vec<String>),
-    History(Vec<String>),
-    Chats(Vec<Summary>),
-    Found {
-        query: String,
-        chats: Vec<Summary>,
-    },
-    Opened(Chat),
-    /// An effect failed.
-    Problem(String),
-}
-
-/// Something for the runtime to do.
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    /// Load the model that the settings now name.
-    Load,
-    /// Give the agent the settings as they now are.
-    Configure,
-    Warm(Conversation),
-    Ask(Conversation),
-    Answer(Decision),
-    Cancel,
-    ListTools,
-    ForgetApprovals,
-    Store(Request),
-    ListFiles,
-    Copy(String),
-    EditDraft(String),
-    EditSettings,
-    Redraw,
-    Suspend,
-    Quit,
-}
-
-/// Work for the database.
-#[derive(Debug, PartialEq)]
-pub enum Request {
-    Save(Chat),
-    SetHead { chat: String, turn: i64 },
-    Rename { chat: String, title: String },
-    Delete(String),
-    List,
-    Search(String),
-    Open(Which),
-    History,
-}
 
 pub(super) enum Model {
     Loading { stage: String, done: u64, total: u64 },
@@ -160,8 +102,12 @@ pub struct App {
     pub(super) remark: Option<(String, Instant)>,
     /// An error above the input, until it is mended or dismissed.
     pub(super) problem: Option<String>,
+    /// Why the chat is not being saved, until it is again.
+    pub(super) unsaved: Option<String>,
     /// Why the last key or command did nothing, until the next key.
     pub(super) complaint: Option<String>,
+    /// Until when another interrupt quits.
+    quits_until: Instant,
     /// The setting that `/save` would write.
     last_change: Option<Entry>,
 }
@@ -191,7 +137,6 @@ impl App {
             editing: None,
             completion: None,
             files: None,
-
             response: Pane::default(),
             reasoning: Pane::default(),
             reasoning_of: None,
@@ -201,11 +146,15 @@ impl App {
             layers: Vec::new(),
             remark: None,
             problem: None,
+            unsaved: None,
             complaint: None,
+            quits_until: now,
             last_change: None,
         };
         app.load();
-        app.record(Request::History);
+        if app.config.ui.save_chats {
+            app.effects.push(Effect::Store(Request::History));
+        }
         app.mark_abandoned();
         Ok(app)
     }
@@ -222,9 +171,7 @@ impl App {
             Input::SettingsChanged => self.problem = describe(self.reload()),
             Input::Opened(chat) => self.complaint = describe(self.open(chat)),
             Input::Agent(event) => self.on_agent(event),
-            Input::Edited(text) => {
-                self.composer.set(text.trim_start_matches('\u{feff}').trim_end())
-            }
+            Input::Edited(text) => self.composer.set(text.trim_end()),
             Input::Files(files) => {
                 self.files = Some(files);
                 self.complete();
@@ -232,6 +179,8 @@ impl App {
             Input::History(questions) => self.composer.add_history(questions),
             Input::Chats(chats) => self.show_chats(&chats),
             Input::Found { query, chats } => self.show_found(&query, &chats),
+            Input::Deleted => self.say("Deleted the chat"),
+            Input::Unsaved(cause) => self.show_unsaved(cause),
             Input::Problem(text) => self.problem = Some(text),
         }
         self.save_if_due();

@@ -3,17 +3,18 @@
 use anyhow::{Context, Result};
 use toml::Value;
 
+use super::commands::switch;
 use super::{App, Effect, Layer, Model};
 use crate::config::{self, Config, Origin, Override};
+use crate::model::hub;
 use crate::render::{Theme, clip};
 use crate::tools::Listing;
 use crate::tui::picker::{Choice, Picker};
 
+pub const MODEL: &str = "model";
+pub const PROFILE: &str = "profile";
 pub const THEME: &str = "theme";
 pub const TOOLS: &str = "tools";
-
-/// Every change made here has this origin.
-const SET: &str = "/set";
 
 impl App {
     /// Takes up all of `config`, or on an error none of it.
@@ -43,7 +44,7 @@ impl App {
 
     /// Changes a setting for this run, without a word.
     pub(super) fn adjust(&mut self, key: &str, value: impl Into<Value>) -> Result<()> {
-        self.adopt(self.config.with(Override::flag(SET, key, value))?)
+        self.adopt(self.config.with(Override::command(key, value))?)
     }
 
     fn change(&mut self, change: Override) -> Result<()> {
@@ -60,18 +61,16 @@ impl App {
 
     /// `KEY VALUE` or `KEY=VALUE` changes a setting, and `KEY` shows it.
     pub(super) fn set(&mut self, text: &str) -> Result<()> {
+        // ollama's `/set parameter temperature 1` means the same.
+        let text = text.strip_prefix("parameter ").unwrap_or(text);
         let (key, value) = text.split_once([' ', '=']).unwrap_or((text, ""));
         let value = value.trim_start_matches([' ', '=']);
         if !value.is_empty() {
-            return self.change(Override::typed(key, value, Origin::Flag(SET.into())));
+            return self.change(Override::typed(key, value, Origin::Command));
         }
-        let entry = self
-            .config
-            .entries()
-            .into_iter()
-            .find(|e| e.name() == key || e.key.last().is_some_and(|last| last == key));
-        let entry = entry
-            .with_context(|| format!("`{key}` has no value; /set {key} VALUE gives it one."))?;
+        let entry = self.config.entry(key)?;
+        let entry =
+            entry.with_context(|| format!("`{key}` is not set; /set {key} VALUE sets it."))?;
         self.say(format!("{} = {} · from {}", entry.name(), entry.value, entry.origin));
         Ok(())
     }
@@ -92,11 +91,12 @@ impl App {
     }
 
     pub(super) fn set_system(&mut self, text: &str) -> Result<()> {
-        self.change(Override::flag(SET, "chat.system", text))
+        self.change(Override::command("chat.system", text))
     }
 
-    pub(super) fn toggle_thinking(&mut self, _: &str) -> Result<()> {
-        self.change(Override::flag(SET, "chat.think", !self.config.chat.think))
+    pub(super) fn set_thinking(&mut self, word: &str) -> Result<()> {
+        let on = if word.is_empty() { Some(!self.config.chat.think) } else { switch(word) };
+        self.change(Override::command("chat.think", on.context("Write /think on or /think off")?))
     }
 
     /// Sets `key` to `name`, or with no name opens the list of `command`.
@@ -111,12 +111,11 @@ impl App {
             self.layers.push(Layer::Picker(Picker::new(command, title, self.choices(command))));
             return Ok(());
         }
-        self.change(Override::flag(
-            SET,
+        self.change(Override::command(
             key,
-            if command == "profile" && name == "none" { "" } else { name },
+            if command == PROFILE && name == "none" { "" } else { name },
         ))?;
-        if command == "model" && matches!(self.model, Model::Failed(_)) {
+        if command == MODEL && matches!(self.model, Model::Failed(_)) {
             self.load();
         }
         Ok(())
@@ -132,13 +131,8 @@ impl App {
                 .iter()
                 .map(|name| named(name, "", name.eq_ignore_ascii_case(&config.ui.theme)))
                 .collect(),
-            "model" => config
-                .model
-                .aliases
-                .iter()
-                .map(|(alias, id)| named(alias, id, *id == config.model.name))
-                .collect(),
-            "profile" => {
+            MODEL => self.models(),
+            PROFILE => {
                 let names =
                     config.profile_names().map(|name| named(name, "", name == config.profile));
                 [named("none", "", config.profile.is_empty())].into_iter().chain(names).collect()
@@ -150,39 +144,56 @@ impl App {
         }
     }
 
+    /// The aliases, and then the other models that are downloaded.
+    fn models(&self) -> Vec<Choice> {
+        let settings = &self.config.model;
+        // The list is only an offer, so a cache that cannot be read just adds nothing to it.
+        let mut others = hub::list().unwrap_or_default();
+        let mut choices = Vec::new();
+        for (alias, id) in &settings.aliases {
+            let is_here = others.iter().any(|local| local.name == *id);
+            let detail = if is_here { format!("{id} · downloaded") } else { id.clone() };
+            choices.push(Choice { marked: *id == settings.name, ..Choice::new(alias, detail) });
+        }
+        others.retain(|local| settings.aliases.values().all(|id| *id != local.name));
+        choices.extend(others.into_iter().map(|local| Choice {
+            marked: local.name == settings.name,
+            ..Choice::new(local.name, "downloaded")
+        }));
+        choices
+    }
+
     /// Draws in the theme `name`, or with `None` in that of the settings.
     pub(super) fn preview_theme(&mut self, name: Option<String>) -> Result<()> {
         let tried =
-            name.map(|name| self.config.with(Override::flag(SET, "ui.theme", name))).transpose()?;
+            name.map(|name| self.config.with(Override::command("ui.theme", name))).transpose()?;
         self.transcript.set_theme(Theme::load(tried.as_ref().unwrap_or(&self.config))?);
         Ok(())
     }
 
     /// `on` and `off` switch all tools, a name switches that one, and nothing lists them.
     pub(super) fn tools(&mut self, argument: &str) -> Result<()> {
-        match argument {
-            "on" | "off" => {
-                return self.change(Override::flag(SET, "tools.enabled", argument == "on"));
-            }
-            "" => self.layers.push(Layer::Picker(Picker::new(TOOLS, "Tools", Vec::new()))),
-            name => {
-                let listed = self.picker(TOOLS).map(|picker| picker.marked());
-                let mut offer = listed.unwrap_or_else(|| self.config.tools.offer.clone());
-                let was_on =
-                    self.config.tools.enabled && offer.iter().any(|offered| offered == name);
-                offer.retain(|offered| offered != name);
-                offer.extend((!was_on).then(|| name.to_owned()));
-                self.change(Override::flag(SET, "tools.offer", offer))?;
-                self.adjust("tools.enabled", true)?;
-                self.say(format!(
-                    "{name} is {} · /save keeps it",
-                    if was_on { "off" } else { "on" }
-                ));
-                self.picker(TOOLS).into_iter().for_each(|picker| picker.toggle(name));
-                return Ok(());
-            }
+        if let Some(on) = switch(argument) {
+            return self.change(Override::command("tools.enabled", on));
+        } else if !argument.is_empty() {
+            return self.toggle_tool(argument);
         }
+        self.layers.push(Layer::Picker(Picker::new(TOOLS, "Tools", Vec::new())));
         self.effects.push(Effect::ListTools);
+        Ok(())
+    }
+
+    fn toggle_tool(&mut self, name: &str) -> Result<()> {
+        let listed = self.picker(TOOLS).map(|picker| picker.marked());
+        let mut offer = listed.unwrap_or_else(|| self.config.tools.offer.clone());
+        let is_named = |offered: &String| offered.eq_ignore_ascii_case(name);
+        let was_on = self.config.tools.enabled && offer.iter().any(is_named);
+        offer.retain(|offered| !is_named(offered));
+        offer.extend((!was_on).then(|| name.to_owned()));
+        self.change(Override::command("tools.offer", offer))?;
+        self.adjust("tools.enabled", true)?;
+        self.say(format!("{name} is {} · /save keeps it", if was_on { "off" } else { "on" }));
+        self.picker(TOOLS).into_iter().for_each(|picker| picker.toggle(name));
         Ok(())
     }
 

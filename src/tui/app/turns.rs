@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{App, Effect, Layer, Model, Request};
+use super::{App, Change, Effect, Layer, Model, Request};
 use crate::agent::{Conversation, Event, Finish};
 use crate::chat::{Message, Role};
 use crate::store::{Ending, Note, Turn};
@@ -67,6 +67,7 @@ impl App {
             self.problem = None;
         }
         self.model = Model::Loading { stage: "Loading the model".into(), done: 0, total: 0 };
+        self.speed = 0.0;
         self.effects.push(Effect::Load);
     }
 
@@ -189,7 +190,7 @@ impl App {
         self.transcript.refresh();
         self.go_to_turn(depth);
         let turn = self.chat.turn(self.chat.len() - 1).id;
-        self.record(Request::SetHead { chat: self.chat.id.clone(), turn });
+        self.record(Change::SetHead { chat: self.chat.id.clone(), turn });
         Ok(())
     }
 
@@ -299,8 +300,7 @@ impl App {
                 }
                 let is_result = message.role == Role::Tool;
                 turn.messages.push(message);
-                let mut calls = turn.messages.iter().flat_map(|message| &message.tool_calls);
-                match calls.find(|call| turn.result_of(&call.id).is_none()) {
+                match turn.awaited_call() {
                     Some(call) => run.enter(Phase::Calling(call.name.clone())),
                     None if is_result => run.enter(Phase::Reading { done: 0, total: 0 }),
                     None => {}
@@ -355,13 +355,13 @@ impl App {
 
     pub(super) fn save(&mut self) {
         self.run.iter_mut().for_each(|run| run.unsaved_since = None);
-        self.record(Request::Save(self.chat.tip()));
+        self.record(Change::Save(self.chat.tip()));
     }
 
-    /// Passes `request` on, unless chats are not being saved.
-    pub(super) fn record(&mut self, request: Request) {
+    /// Passes `change` on, unless chats are not being saved.
+    pub(super) fn record(&mut self, change: Change) {
         if self.config.ui.save_chats {
-            self.effects.push(Effect::Store(request));
+            self.effects.push(Effect::Store(Request::Change(change)));
         }
     }
 }

@@ -8,13 +8,11 @@ use anyhow::Result;
 
 use crate::config::{self, Config};
 use crate::render::Theme;
+use crate::{limits, tools};
 
 /// Asking for a few files' times this often costs nothing to speak of, and unlike change
 /// notifications it works through links, renames and network file systems.
 const WATCH_EVERY: Duration = Duration::from_millis(500);
-
-/// More than this many files would make completion lag.
-const MOST_FILES: usize = 20_000;
 
 /// Calls `changed` whenever the settings file or a theme is saved, for the life of the program.
 pub fn watch_settings(config: Config, changed: impl Fn() + Send + 'static) {
@@ -44,7 +42,7 @@ pub fn list(directory: &Path) -> Vec<String> {
     let entries = ignore::Walk::new(directory).flatten().filter(|entry| entry.path().is_file());
     let relative = entries
         .filter_map(|entry| Some(entry.path().strip_prefix(directory).ok()?.to_str()?.to_owned()));
-    let mut files: Vec<_> = relative.take(MOST_FILES).collect();
+    let mut files: Vec<_> = relative.take(limits::COMPLETED_FILES).collect();
     files
         .sort_by_cached_key(|path| (path.matches(std::path::MAIN_SEPARATOR).count(), path.clone()));
     files
@@ -54,5 +52,5 @@ pub fn edit_draft(draft: &str) -> Result<String> {
     let path = tempfile::Builder::new().prefix("mica-").suffix(".md").tempfile()?.into_temp_path();
     fs::write(&path, draft)?;
     config::open_in_editor(&path)?;
-    Ok(fs::read_to_string(&path)?)
+    Ok(tools::attach(&path)?.text)
 }

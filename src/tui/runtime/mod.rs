@@ -5,6 +5,7 @@ mod recorder;
 mod terminal;
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +23,7 @@ use super::{App, Effect, Input};
 use crate::agent::{self, Agent};
 use crate::config::{self, Config};
 use crate::store::{Chat, Store, Which};
-use crate::tools;
+use crate::{log, tools};
 use recorder::Recorder;
 use terminal::Screen;
 
@@ -72,7 +73,11 @@ pub fn run(config: Config, start: Start) -> Result<ExitCode> {
     let _context = tokio.enter();
     forward_signals(&sender)?;
     let report = sender.clone();
-    panic::set_hook(Box::new(move |panic| drop(report.send(Message::Panic(panic.to_string())))));
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        log::panic(panic);
+        _ = report.send(Message::Panic(panic.to_string()));
+    }));
 
     let deliver = |sender: &UnboundedSender<Message>| {
         let sender = sender.clone();
@@ -91,12 +96,11 @@ pub fn run(config: Config, start: Start) -> Result<ExitCode> {
     let outcome =
         panic::catch_unwind(AssertUnwindSafe(|| tokio.block_on(runtime.serve(&mut messages))));
     let outcome = outcome.unwrap_or_else(|_| {
+        let text = |message| if let Message::Panic(text) = message { Some(text) } else { None };
         let mut left = std::iter::from_fn(|| messages.try_recv().ok());
-        Err(bug(&left
-            .find_map(|message| if let Message::Panic(text) = message { Some(text) } else { None })
-            .unwrap_or_default()))
+        Err(bug(&left.find_map(text).unwrap_or_default()))
     });
-    runtime.shut_down();
+    runtime.shut_down(|| panic::set_hook(usual_hook));
     outcome
 }
 
@@ -158,7 +162,7 @@ impl Runtime {
                 }
                 self.carry_out(effect)?;
             }
-            if std::mem::take(&mut reader_waits) {
+            if reader_waits {
                 read_on.send(())?;
             }
 
@@ -168,35 +172,46 @@ impl Runtime {
                 }
                 None => messages.recv().await,
             };
-            let (input, pace) = match message {
-                None => (Input::Tick, Duration::ZERO),
-                Some(Message::Input(Input::Agent(event))) => {
-                    // A GPU driver may have printed over the screen as it started.
-                    if let agent::Event::Ready(_) = event {
-                        self.screen.forget();
-                    }
-                    (Input::Agent(event), STREAM_FRAME)
-                }
-                Some(Message::Input(input)) => (input, KEY_FRAME),
-                Some(Message::Terminal(event)) => {
-                    let event = event.context("cannot read from the terminal")?;
-                    // Even at its old size, a terminal that was resized may have lost text.
-                    if let Event::Resize(..) = event {
-                        self.screen.forget();
-                    }
-                    reader_waits = true;
-                    (Input::Terminal(event), KEY_FRAME)
-                }
-                Some(Message::Continued) => {
-                    self.screen.enter()?;
-                    (Input::Tick, Duration::ZERO)
-                }
-                Some(Message::Signal(number)) => return Ok((128 + number).into()),
-                Some(Message::Panic(text)) => bail!(bug(&text)),
+            reader_waits = matches!(message, Some(Message::Terminal(_)));
+            let (input, pace) = match self.interpret(message)? {
+                ControlFlow::Continue(next) => next,
+                ControlFlow::Break(status) => return Ok(status),
             };
             self.app.update(input, Instant::now());
             due = due.into_iter().chain([drawn_at + pace]).min();
         }
+    }
+
+    /// What the app is told of `message`, and how soon after the last frame the next is due.
+    fn interpret(
+        &mut self,
+        message: Option<Message>,
+    ) -> Result<ControlFlow<ExitCode, (Input, Duration)>> {
+        Ok(ControlFlow::Continue(match message {
+            None => (Input::Tick, Duration::ZERO),
+            Some(Message::Input(Input::Agent(event))) => {
+                // A GPU driver may have printed over the screen as it started.
+                if let agent::Event::Ready(_) = event {
+                    self.screen.forget();
+                }
+                (Input::Agent(event), STREAM_FRAME)
+            }
+            Some(Message::Input(input)) => (input, KEY_FRAME),
+            Some(Message::Terminal(event)) => {
+                let event = event.context("cannot read from the terminal")?;
+                // Even at its old size, a terminal that was resized may have lost text.
+                if let Event::Resize(..) = event {
+                    self.screen.forget();
+                }
+                (Input::Terminal(event), KEY_FRAME)
+            }
+            Some(Message::Continued) => {
+                self.screen.enter()?;
+                (Input::Tick, Duration::ZERO)
+            }
+            Some(Message::Signal(number)) => return Ok(ControlFlow::Break((128 + number).into())),
+            Some(Message::Panic(text)) => bail!(bug(&text)),
+        }))
     }
 
     fn carry_out(&mut self, effect: Effect) -> io::Result<()> {
@@ -248,10 +263,11 @@ impl Runtime {
         self.screen.enter()
     }
 
-    fn shut_down(self) {
+    /// `on_restored` runs as soon as the terminal is the shell's again.
+    fn shut_down(self, on_restored: impl FnOnce()) {
         let Self { mut app, screen, agent, recorder, .. } = self;
         drop(screen);
-        drop(panic::take_hook());
+        on_restored();
         app.close();
         for effect in app.take_effects() {
             if let Effect::Store(request) = effect {

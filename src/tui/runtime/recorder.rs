@@ -1,12 +1,17 @@
 //! The thread that owns the database, so that a slow disk or another copy never delays a frame.
 
+use std::collections::VecDeque;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 
+use crate::log;
 use crate::store::Store;
-use crate::tui::{Input, Request};
+use crate::tui::{Change, Input, Request};
+
+const FOUND_CHATS: usize = 50;
+const RECALLED_QUESTIONS: u32 = 200;
 
 enum Job {
     Serve(Request),
@@ -16,7 +21,6 @@ enum Job {
 
 pub struct Recorder {
     jobs: mpsc::Sender<Job>,
-    /// Ends with the outcome of the last save.
     thread: JoinHandle<Result<bool, String>>,
 }
 
@@ -24,29 +28,14 @@ impl Recorder {
     pub fn spawn(deliver: impl Fn(Input) + Send + 'static) -> Self {
         let (jobs, queue) = mpsc::channel();
         let thread = thread::spawn(move || {
-            let (mut store, mut saved) = (None, Ok(false));
-            for job in queue {
-                let request = match job {
-                    Job::Serve(request) => request,
-                    Job::Report(done) => {
-                        _ = done.send(());
-                        continue;
-                    }
-                };
-                let is_save = matches!(request, Request::Save(_));
-                let outcome = serve(&mut store, request).map_err(|error| format!("{error:#}"));
-                // A reply is saved many times; one report of the same failure is enough.
-                let is_repeat = is_save && outcome.as_ref().err() == saved.as_ref().err();
-                if is_save {
-                    saved = outcome.as_ref().map(|_| true).map_err(String::clone);
-                }
-                match outcome {
-                    Ok(answer) => answer.into_iter().for_each(&deliver),
-                    Err(error) if !is_repeat => deliver(Input::Problem(error)),
-                    Err(_) => {}
-                }
+            let unwritten = VecDeque::new();
+            let mut clerk = Clerk { deliver, store: None, unwritten, saved: Ok(false) };
+            for job in &queue {
+                [job].into_iter().chain(queue.try_iter()).for_each(|job| clerk.take(job));
+                clerk.write();
             }
-            saved
+            clerk.write();
+            clerk.saved
         });
         Self { jobs, thread }
     }
@@ -63,31 +52,92 @@ impl Recorder {
         _ = wait.recv();
     }
 
-    /// Waits for every write, and says whether a chat was saved.
+    /// Waits for every write, and says whether there was any.
     pub fn finish(self) -> Result<bool, String> {
         drop(self.jobs);
         self.thread.join().unwrap_or(Ok(false))
     }
 }
 
-fn serve(store: &mut Option<Store>, request: Request) -> Result<Option<Input>> {
-    let store = match store {
+struct Clerk<D> {
+    deliver: D,
+    store: Option<Store>,
+    /// A change that fails waits here with all those after it, since a full disk may get room.
+    unwritten: VecDeque<Change>,
+    /// Whether anything was written, or why the last try failed.
+    saved: Result<bool, String>,
+}
+
+impl<D: Fn(Input)> Clerk<D> {
+    fn take(&mut self, job: Job) {
+        match job {
+            Job::Report(done) => {
+                self.write();
+                _ = done.send(());
+            }
+            Job::Serve(Request::Change(change)) => {
+                self.unwritten.pop_back_if(|earlier| change.replaces(earlier));
+                self.unwritten.push_back(change);
+            }
+            Job::Serve(Request::Delete(chat)) => {
+                self.unwritten.retain(|change| change.chat() != chat);
+                self.answer(|store| {
+                    store.delete(&chat)?;
+                    crate::engine::forget_saved_prefixes().map(|()| Input::Deleted)
+                });
+            }
+            Job::Serve(Request::List) => self.answer(|store| store.list().map(Input::Chats)),
+            Job::Serve(Request::Search(query)) => self.answer(|store| {
+                Ok(Input::Found { chats: store.search(&query, FOUND_CHATS)?, query })
+            }),
+            Job::Serve(Request::Open(which)) => {
+                self.answer(|store| store.find(&which).map(Input::Opened))
+            }
+            Job::Serve(Request::History) => {
+                self.answer(|store| store.recent_questions(RECALLED_QUESTIONS).map(Input::History))
+            }
+        }
+    }
+
+    fn answer(&mut self, work: impl FnOnce(&Store) -> Result<Input>) {
+        self.write();
+        let answer = opened(&mut self.store).and_then(work).unwrap_or_else(|error| {
+            log::failure("a use of the saved chats", &error);
+            Input::Problem(format!("{error:#}"))
+        });
+        (self.deliver)(answer);
+    }
+
+    /// A reply is saved many times, so only a change between success and failure is news.
+    fn write(&mut self) {
+        while let Some(change) = self.unwritten.front() {
+            if let Err(error) = opened(&mut self.store).and_then(|store| apply(change, store)) {
+                let message = format!("{error:#}");
+                if std::mem::replace(&mut self.saved, Err(message.clone())).is_ok() {
+                    log::failure("saving a chat", &error);
+                    (self.deliver)(Input::Unsaved(Some(message)));
+                }
+                return;
+            }
+            self.unwritten.pop_front();
+            if self.unwritten.is_empty() && std::mem::replace(&mut self.saved, Ok(true)).is_err() {
+                (self.deliver)(Input::Unsaved(None));
+            }
+        }
+    }
+}
+
+fn opened(store: &mut Option<Store>) -> Result<&Store> {
+    Ok(match store {
         Some(store) => store,
         None => store.insert(Store::open_default()?),
-    };
-    let written = |()| None;
-    match request {
-        Request::Save(chat) => store.save(&chat).map(written),
-        Request::SetHead { chat, turn } => store.set_head(&chat, turn).map(written),
-        Request::Rename { chat, title } => store.rename(&chat, &title).map(written),
-        Request::Delete(chat) => {
-            store.delete(&chat).and_then(|()| crate::engine::forget_saved_prefixes()).map(written)
-        }
-        Request::List => Ok(Some(Input::Chats(store.list()?))),
-        Request::Search(query) => {
-            Ok(Some(Input::Found { chats: store.search(&query, 50)?, query }))
-        }
-        Request::Open(which) => Ok(Some(Input::Opened(store.find(&which)?))),
-        Request::History => Ok(Some(Input::History(store.recent_questions(200)?))),
+    })
+}
+
+fn apply(change: &Change, store: &Store) -> Result<()> {
+    match change {
+        Change::Save(chat) => store.save(chat),
+        Change::SetHead { chat, turn } => store.set_head(chat, *turn),
+        Change::Rename { chat, title } => store.rename(chat, title),
     }
 }

@@ -1,5 +1,7 @@
 //! Pages about mica itself: the welcome, the help, and `/status`.
 
+use std::path::PathBuf;
+
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -7,6 +9,7 @@ use ratatui::text::{Line, Span};
 use super::popups::{centred, scrolled};
 use super::{Canvas, dotted, span};
 use crate::config::{Action, Key};
+use crate::paths;
 use crate::render::{Theme, cells, clip, plain_rows, row_cells};
 use crate::tui::app::{App, COMMANDS, Model};
 
@@ -148,15 +151,14 @@ pub fn facts(app: &App, scroll: &mut usize, canvas: &mut Canvas, screen: Rect) -
         Model::Loading { stage, .. } => facts.push(("", stage.clone())),
         Model::Failed(error) => facts.push(("", error.clone())),
     }
+    let place = |path: Option<PathBuf>| path.map_or("none".into(), |p| p.display().to_string());
     let saved = if config.ui.save_chats { app.chat.id.as_str() } else { "not saved" };
     facts.extend([
         ("Tools", if config.tools.enabled { config.tools.offer.join(", ") } else { "off".into() }),
         ("Folder", app.directory.display().to_string()),
         ("Chat", dotted([&app.chat.title, saved])),
-        (
-            "Settings",
-            config.path().map_or_else(|error| error.to_string(), |path| path.display().to_string()),
-        ),
+        ("Settings", place(config.path().ok())),
+        ("Log", place(paths::log_file().ok())),
     ]);
     let facts: Vec<_> = facts.into_iter().map(|(name, text)| (name.to_owned(), text)).collect();
     let room = usize::from(screen.width).saturating_sub(4).min(72);

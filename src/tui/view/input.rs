@@ -104,7 +104,7 @@ fn activity(app: &App, canvas: &Canvas) -> (Line<'static>, String) {
 pub fn draw_notices(app: &App, canvas: &mut Canvas, rest: &mut Rect) {
     let theme = canvas.theme;
     let width = usize::from(padded(*rest).width).max(1);
-    let errors = app.complaint.iter().chain(&app.problem);
+    let errors = app.complaint.iter().chain(&app.problem).chain(&app.unsaved);
     let mut rows: Vec<_> = errors.flat_map(|error| plain_rows(error, theme.error, width)).collect();
     if let Model::Loading { stage, done, total } = &app.model {
         let share = *done as f64 / (*total).max(1) as f64;

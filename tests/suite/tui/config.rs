@@ -64,6 +64,7 @@ fn an_error_names_the_line_and_the_nearest_key() {
         ("[ui]\nreasoning_share = 99", ":2: ui.reasoning_share must be from 10 to 80"),
         ("[profiles.unused.ui]\nlayout = 'x'", ":2: `ui.layout`: unknown variant `x`"),
         ("[keys]\nsend = ['hyper-q']", ":2: `keys.send`: `hyper-q` is not a key"),
+        (&" ".repeat(mica::limits::SETTINGS_BYTES + 1), "it is larger than 1 MiB"),
         ("[ui]\n\ntheme = \"dark", "3 | theme = \"dark"),
         (
             "profile = 'exct'\n[profiles.exact]",

@@ -4,7 +4,7 @@ use crossterm::event::{MouseButton, MouseEventKind};
 use mica::agent::{Event, Finish};
 use mica::chat::Message;
 use mica::tools::Decision;
-use mica::tui::{Effect, Request};
+use mica::tui::{Change, Effect, Request};
 
 use super::driver::Driver;
 use super::screens::approval;
@@ -166,7 +166,7 @@ fn streamed_text_is_saved_within_half_a_second_and_an_idle_app_sleeps() {
     assert_eq!(tui.app.wake_at(), None);
     tui.enter("q").stream(&Message::assistant("so far")).effects();
     assert!(tui.app.wake_at().is_some());
-    let [Effect::Store(Request::Save(chat))] = &tui.wait(500).effects()[..] else {
+    let [Effect::Store(Request::Change(Change::Save(chat)))] = &tui.wait(500).effects()[..] else {
         panic!("not saved")
     };
     assert_eq!(chat.last().unwrap().response(), "so far");

@@ -123,3 +123,28 @@ fn a_chat_is_exported_but_never_over_a_file_and_deleted_only_when_confirmed() {
     assert!(!tui.press("ctrl-c").enter("/delete").press("enter").effects().contains(&deletion));
     assert!(tui.enter("/delete").press("down enter").hides("❯ one").effects().contains(&deletion));
 }
+
+#[test]
+fn commands_take_what_people_type_and_refuse_what_they_would_ignore() {
+    let mut tui = Driver::new(80, 24);
+    assert!(!tui.enter("/think off").enter("/think OFF").app.config().chat.think);
+    assert!(!tui.enter("/tools Off").app.config().tools.enabled);
+    assert_eq!(tui.enter("/set parameter temperature 0.5").app.config().sampling.temperature, 0.5);
+    tui.enter("/set temprature").shows("did you mean `sampling.temperature`?").press("ctrl-c");
+    tui.turn("one", "A").enter("/export \"a b.md\"");
+    assert!(tui.folder.path().join("a b.md").exists());
+    tui.enter("/new topic").shows("/new takes nothing").shows("❯ one").press("ctrl-c");
+    tui.enter("/?").shows("Help").press("esc").enter("/clear").hides("❯ one").effects();
+    assert_eq!(tui.enter(" /etc is?").asked(), [[" /etc is?"]]);
+    assert!(tui.enter("/bye").effects().contains(&Effect::Quit));
+}
+
+#[test]
+fn a_paste_past_the_limit_is_refused_and_the_draft_stays() {
+    let paste = crossterm::event::Event::Paste("x".repeat(mica::limits::TEXT_BYTES + 1));
+    Driver::new(80, 24)
+        .write("kept")
+        .input(Input::Terminal(paste))
+        .shows("16 MiB")
+        .shows("❯ kept ");
+}

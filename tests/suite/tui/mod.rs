@@ -4,7 +4,10 @@ mod commands;
 mod config;
 mod conversation;
 mod driver;
+#[cfg(unix)]
+mod faults;
 mod input;
+mod released;
 mod render;
 mod screens;
 mod store;

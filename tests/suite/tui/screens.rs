@@ -108,7 +108,7 @@ fn the_status_line_always_shows_that_the_chat_leaves_the_machine() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::support::seeded(48))]
 
     #[test]
     fn any_keys_at_any_size_leave_a_working_screen(steps in prop::collection::vec((0..64usize, 0..130u16, 0..40u16), 0..50)) {

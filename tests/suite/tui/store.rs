@@ -15,9 +15,10 @@ fn place() -> (TempDir, PathBuf) {
 }
 
 pub fn talk(store: &Store, chat: &mut Chat, question: &str, answer: &str) {
-    store
-        .append(chat, &[Message::user(question), Message::assistant(answer)], Ending::Complete)
-        .unwrap();
+    let mut turn = Turn { ending: Ending::Complete, ..Turn::new(Message::user(question)) };
+    turn.messages.push(Message::assistant(answer));
+    chat.add(chat.len(), turn);
+    store.save(chat).unwrap();
 }
 
 fn questions(chat: &Chat) -> Vec<&str> {
@@ -65,7 +66,7 @@ fn search_takes_any_text_and_finds_words_in_any_script() {
 }
 
 #[test]
-fn a_deleted_chat_leaves_no_text_in_the_file() {
+fn a_deleted_chat_leaves_no_text_in_any_file_even_while_the_store_is_open() {
     let (_folder, path) = place();
     let (store, mut chat) = (Store::open(&path).unwrap(), Chat::new(""));
     talk(&store, &mut Chat::new(""), "kept", "kept");
@@ -73,8 +74,9 @@ fn a_deleted_chat_leaves_no_text_in_the_file() {
     store.save(&chat).unwrap();
     store.delete(&chat.id).unwrap();
     assert_eq!((store.list().unwrap().len(), store.search("xylo", 9).unwrap().len()), (1, 0));
-    drop(store);
-    assert!(!String::from_utf8_lossy(&fs::read(&path).unwrap()).contains("ylophonist"));
+    for file in fs::read_dir(path.parent().unwrap()).unwrap().flatten() {
+        assert!(!String::from_utf8_lossy(&fs::read(file.path()).unwrap()).contains("ylophonist"));
+    }
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn several_copies_start_and_write_at_once() {
         }
     });
     let mut chat = Store::open(&path).unwrap().find(&Which::Last).unwrap();
-    let roots = chat.versions(0).0;
+    let roots = chat.versions(0).0.to_vec();
     assert_eq!(roots.len(), 4);
     for root in roots {
         chat.switch_to(root);
@@ -110,6 +112,7 @@ fn only_the_user_can_read_it() {
         .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777)
         .collect();
     assert_eq!(modes, [0o600; 3]);
+    assert_eq!(path.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::scripts::mock::Mock;
 use crate::support::pty::Pty;
 use crate::support::{Home, tiny_granite};
 
-fn start(command: &Command) -> Pty {
+pub fn start(command: &Command) -> Pty {
     let mut pty = Pty::start(command);
     pty.shows("sent to");
     pty
@@ -44,12 +44,12 @@ fn assert_restored(pty: &mut Pty) {
     assert!(modes.contains("ICANON") && modes.contains("ECHO |"), "{modes}");
 }
 
-fn saved(home: &Home) -> String {
+pub fn saved(home: &Home) -> String {
     String::from_utf8(home.mica().args(["chats", "show"]).output().unwrap().stdout).unwrap()
 }
 
 /// Another program, with the variables and the folder of `like`.
-fn program(name: impl AsRef<std::ffi::OsStr>, like: &Command) -> Command {
+pub fn program(name: impl AsRef<std::ffi::OsStr>, like: &Command) -> Command {
     let mut command = Command::new(name);
     command.envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.current_dir(like.get_current_dir().unwrap());
@@ -68,8 +68,8 @@ fn a_chat_fills_both_panes_and_comes_back_with_continue() {
         .shows("Ask anything")
         .send("\x19")
         .shows("Copied");
-    assert!(pty.written().contains("\x1b]52;c;SXQgaXMgXCgxNyBcdGltZXMgMjNcKS4="));
     assert_eq!(pty.send("\x04").wait(), 0);
+    assert!(pty.written().contains("\x1b]52;c;SXQgaXMgXCgxNyBcdGltZXMgMjNcKS4="));
     assert_restored(pty.shows("mica --resume"));
 
     start(mock.command().arg("-c"))
@@ -176,6 +176,16 @@ fn the_terminal_never_acts_on_text_from_a_reply_a_tool_or_a_file_name() {
 }
 
 #[test]
+fn calls_that_share_an_id_each_show_their_own_result() {
+    let mock = Mock::new(|exchange| match exchange.number {
+        0 => exchange.call("calculate", json!({"expression": "17*23"})),
+        1 => exchange.call("calculate", json!({"expression": "19*29"})),
+        _ => exchange.say("Both done."),
+    });
+    start(&mock.command()).send("go\r").shows("Both done.").shows("391").shows("551");
+}
+
+#[test]
 fn a_signal_restores_the_terminal_and_saves_the_chat() {
     for (number, status) in [(Signal::TERM, 143), (Signal::HUP, 129), (Signal::INT, 130)] {
         let mock = stalling();
@@ -197,6 +207,7 @@ fn a_panic_on_another_thread_restores_the_terminal_and_saves_the_chat() {
             }
             panic!("the engine broke");
         });
+        mica::log::start();
         let config = mica::config::Config::load(Default::default()).unwrap();
         println!("{}", mica::tui::run(config, Default::default()).unwrap_err());
         return;
@@ -212,6 +223,11 @@ fn a_panic_on_another_thread_restores_the_terminal_and_saves_the_chat() {
     assert_eq!(pty.wait(), 0);
     assert_restored(pty.shows("the engine broke"));
     assert!(saved(&mock.home).contains("The story so far."));
+    #[cfg(target_os = "linux")]
+    {
+        let log = fs::read_to_string(mock.home.path().join("state/mica/mica.log")).unwrap();
+        assert!(log.contains("the engine broke"), "{log}");
+    }
 }
 
 #[test]
@@ -304,13 +320,24 @@ fn a_terminal_gets_no_colours_that_it_lacks() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_damaged_database_is_named_and_the_chat_goes_on() {
-    let mock = Mock::echo();
-    fs::create_dir_all(mock.home.path().join("data/mica")).unwrap();
-    fs::write(mock.home.path().join("data/mica/chats.db"), "not a database".repeat(99)).unwrap();
-    let mut pty = start(&mock.command());
-    pty.shows("cannot use the saved chats").send("hi\r").shows("[hi]").send("\x04").wait();
-    pty.shows("the chat was not saved");
+fn a_damaged_or_newer_database_is_named_and_untouched_and_the_chat_goes_on() {
+    for (is_newer, cause) in [(false, "damaged"), (true, "newer")] {
+        let mock = Mock::echo();
+        let file = mock.home.path().join("data/mica/chats.db");
+        mock.home.mica().arg("chats").assert().success();
+        if is_newer {
+            let db = rusqlite::Connection::open(&file).unwrap();
+            db.pragma_update(None, "user_version", 99).unwrap();
+        } else {
+            fs::write(&file, "not a database".repeat(99)).unwrap();
+        }
+        let before = fs::read(&file).unwrap();
+        let mut pty = start(&mock.command());
+        pty.shows("cannot use the saved chats").shows(cause).send("hi\r").shows("[hi]");
+        pty.shows("This chat is not saved").send("\x04").wait();
+        pty.shows("the chat was not saved");
+        assert!(fs::read(&file).unwrap() == before);
+    }
 }
 
 #[test]
