@@ -27,14 +27,16 @@ impl Outputs<'_> {
     }
 
     #[inline(always)]
-    pub fn bias(&self, expert: usize, tile: usize) -> [f32; TILE_ROWS] {
-        let mut sums = [0.0; TILE_ROWS];
+    pub fn biases(&self, expert: usize, tiles: [usize; 2]) -> Sums {
+        let mut sums = [[0.0; TILE_ROWS]; 2];
         if let Some(bias) = &self.project.bias {
-            let (first, count) = self.extent(tile);
-            sums[..count]
-                .copy_from_slice(&bias[expert * self.project.matrix.rows + first..][..count]);
+            for (sums, tile) in sums.iter_mut().zip(tiles) {
+                let (first, count) = self.extent(tile);
+                sums[..count]
+                    .copy_from_slice(&bias[expert * self.project.matrix.rows + first..][..count]);
+            }
         }
-        sums
+        Sums(sums)
     }
 
     /// Applies the ending to the outputs of a pair of tiles.

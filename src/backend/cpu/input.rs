@@ -82,27 +82,41 @@ impl Source<'_> {
     ) {
         let (rows, blocks) = (self.rows.count(), self.rows.width() / BLOCK_COLUMNS);
         let copies = routes.routes.len() / rows;
-        let (mut normed, mut encoded) = (Vec::new(), vec![T::zeroed(); blocks]);
-        for row in units.flat_map(|unit| unit * UNIT_ROWS..rows.min((unit + 1) * UNIT_ROWS)) {
-            let mut values = self.rows.row(row);
-            if let Some((weights, epsilon)) = self.norm {
-                let factor = inverse_rms(values, epsilon);
-                normed.resize(values.len(), 0.0);
-                for ((normed, value), weight) in normed.iter_mut().zip(values).zip(weights) {
-                    *normed = value * factor * weight;
-                }
-                values = &normed;
+        let (mut normed, mut encoded) =
+            (Vec::new(), vec![T::zeroed(); rows.min(UNIT_ROWS) * blocks]);
+        for unit in units {
+            let rows = unit * UNIT_ROWS..rows.min((unit + 1) * UNIT_ROWS);
+            for (row, encoded) in rows.clone().zip(encoded.chunks_exact_mut(blocks)) {
+                encode(self.row(row, &mut normed).as_chunks().0, encoded);
             }
-            encode(values.as_chunks().0, &mut encoded);
-            for &(group, place) in &routes.places[row * copies..][..copies] {
+            // Where each route's first block goes, how far apart its blocks are, and their source.
+            let target = |route: usize| {
+                let (group, place) = routes.places[route];
                 let group = &routes.groups[group].routes;
-                for (block, &encoded) in encoded.iter().enumerate() {
-                    let at = group.start * blocks + block * group.len() + place;
+                (group.start * blocks + place, group.len(), (route / copies - rows.start) * blocks)
+            };
+            let targets: Vec<_> = (rows.start * copies..rows.end * copies).map(target).collect();
+            for block in 0..blocks {
+                for &(first, stride, source) in &targets {
+                    let at = first + block * stride;
                     // SAFETY: each route has a place of its own, and belongs to one row.
-                    unsafe { out.part(at..at + 1)[0] = encoded };
+                    unsafe { out.part(at..at + 1)[0] = encoded[source + block] };
                 }
             }
         }
+    }
+
+    /// A row, which is made in `normed` if there is a norm.
+    #[inline(always)]
+    fn row<'a>(&'a self, row: usize, normed: &'a mut Vec<f32>) -> &'a [f32] {
+        let values = self.rows.row(row);
+        let Some((weights, epsilon)) = self.norm else { return values };
+        let factor = inverse_rms(values, epsilon);
+        normed.resize(values.len(), 0.0);
+        for ((normed, value), weight) in normed.iter_mut().zip(values).zip(weights) {
+            *normed = value * factor * weight;
+        }
+        normed
     }
 }
 

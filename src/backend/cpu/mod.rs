@@ -8,6 +8,7 @@ mod cache;
 mod ending;
 mod input;
 mod multiply;
+mod order;
 mod pairing;
 mod peaks;
 mod pool;
@@ -129,11 +130,11 @@ impl Cpu {
         let plan = Arc::clone(&self.plan);
         // Once the last layer's keys and values are cached, only logits are left to work for.
         let last_attention = plan.steps.iter().rposition(|step| matches!(step, Step::Attend(_)));
-        for (index, step) in plan.steps.iter().enumerate() {
+        for index in 0..plan.steps.len() {
             if index == last_attention.unwrap_or(plan.steps.len() - 1) {
                 self.keep_rows_that_need_logits();
             }
-            self.step(step, spans);
+            self.step(&plan.steps[index..], spans);
             stepped(self);
         }
         Ok(())
@@ -152,8 +153,8 @@ impl Cpu {
         for (row, values) in residual.chunks(plan.shape.width).enumerate() {
             self.buffers.residual.row_mut(row).copy_from_slice(values);
         }
-        for step in &plan.steps[steps] {
-            self.step(step, spans);
+        for index in steps.clone() {
+            self.step(&plan.steps[index..steps.end], spans);
             stepped();
         }
         for (row, values) in residual.chunks_mut(plan.shape.width).enumerate() {
@@ -162,11 +163,16 @@ impl Cpu {
         Ok(())
     }
 
-    fn step(&mut self, step: &Step, spans: &[Span]) {
-        match step {
+    /// Runs the first of `steps`.
+    fn step(&mut self, steps: &[Step], spans: &[Span]) {
+        let next = steps[1..].iter().find_map(|step| match step {
+            Step::Project(project) => Some(project),
+            _ => None,
+        });
+        match &steps[0] {
             _ if self.rows.is_empty() => {}
             Step::Embed { table, scale } => self.embed(table, *scale, spans),
-            Step::Project(project) => self.project(project),
+            Step::Project(project) => self.project(project, next),
             Step::NormHeads { layer, queries, keys } => self.norm_heads(*layer, queries, keys),
             Step::Attend(attend) => self.attend(attend, spans),
         }

@@ -7,9 +7,9 @@ use std::marker::PhantomData;
 use std::slice;
 
 use super::pairing::{self, PAIRED_SLICES};
-use super::quantised::Quantised;
-use super::simd::{DotSize, Simd};
-use super::unpack::{Block, code_bits, zero_code};
+use super::quantised::{Quantised, dot_origin};
+use super::simd::{DotSize, ROUNDER, Simd};
+use super::unpack::{Block, code_bits, code_place};
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, TILE_ROWS};
 
 /// The most that [`Simd::ROWS`] may be.
@@ -33,8 +33,10 @@ pub(super) trait Multiply {
     /// A block's worth of one row.
     type Input: bytemuck::Pod;
 
+    /// The layout of its blocks.
+    const FORMAT: Format;
+
     fn new(format: Format) -> Self;
-    fn format(&self) -> Format;
     /// Adds to the outputs from `first` on, for the first [`Simd::VECTORS`] of `blocks`.
     fn add<S: Simd>(
         &self,
@@ -50,7 +52,10 @@ pub(super) trait Multiply {
 pub trait Pattern {
     const CODING: Coding;
     const GROUPS: usize = BLOCK_COLUMNS / Self::CODING.group;
-    const DOT: DotSize = DotSize { bits: code_bits(&Self::CODING), slices: SLICES / Self::GROUPS };
+    const DOT: DotSize = DotSize {
+        bits: code_bits(&Self::CODING) + code_place(&Self::CODING, Self::GROUPS - 1),
+        slices: SLICES / Self::GROUPS,
+    };
 }
 
 pub struct Coded<P>(Coding, PhantomData<P>);
@@ -62,11 +67,14 @@ struct Unpacked<S: Simd> {
     /// What pairing adds to every dot product with these codes.
     surplus: S::Words,
     scales: [S::Floats; 2],
+    /// The first scale times minus [`ROUNDER`], which is exact.
+    unround: S::Floats,
     offsets: [S::Floats; 2],
 }
 
 impl<P: Pattern> Multiply for Coded<P> {
     type Input = Quantised;
+    const FORMAT: Format = Format::Coded(P::CODING);
 
     #[inline(always)]
     fn new(format: Format) -> Self {
@@ -77,11 +85,6 @@ impl<P: Pattern> Multiply for Coded<P> {
             _ => unreachable!("the pattern fits the format"),
         };
         Self(Coding { levels, ..P::CODING }, PhantomData)
-    }
-
-    #[inline(always)]
-    fn format(&self) -> Format {
-        Format::Coded(P::CODING)
     }
 
     #[inline(always)]
@@ -121,12 +124,11 @@ impl<P: Pattern> Coded<P> {
         for group in 0..P::GROUPS {
             scales[group] = block.factor(simd, coding, group, false);
             if const { P::CODING.offsets } {
-                let offset = block.factor(simd, coding, group, true);
-                let zero = simd.splat(-zero_code::<S>(coding) as f32);
-                offsets[group] = simd.mul_add(scales[group], zero, offset);
+                offsets[group] = block.factor(simd, coding, group, true);
             }
         }
-        let (mut codes, mut surplus) = (block.codes(simd, coding, P::DOT.bits), simd.splat_word(0));
+        let (mut codes, mut surplus) =
+            (block.codes(simd, coding, const { code_bits(&P::CODING) }), simd.splat_word(0));
         if const { pairing::is_used::<S>(&P::CODING) } {
             surplus = pairing::shift_codes(
                 simd,
@@ -134,7 +136,8 @@ impl<P: Pattern> Coded<P> {
                 &mut codes,
             );
         }
-        Unpacked { codes, surplus, scales, offsets }
+        let unround = simd.mul(scales[0], simd.splat(-ROUNDER));
+        Unpacked { codes, surplus, scales, unround, offsets }
     }
 
     /// Takes up to [`INTERLEAVED`] rows, whose number must be a constant once this is inlined.
@@ -149,14 +152,17 @@ impl<P: Pattern> Coded<P> {
         let dots = Self::dots(simd, weights, inputs);
         for row in 0..inputs.len() {
             for vector in 0..S::VECTORS {
-                let Unpacked { scales, offsets, .. } = &weights[vector];
+                let Unpacked { scales, unround, offsets, .. } = &weights[vector];
                 let out = sums[row].starting_at(first + vector * S::LANES);
                 let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
                 for group in 0..P::GROUPS {
                     let dot = simd.end_dot(P::DOT, dots[row][vector][group]);
-                    scaled = match group {
-                        0 => simd.mul(simd.convert(dot), scales[group]),
-                        _ => simd.mul_add(simd.convert(dot), scales[group], scaled),
+                    scaled = if const { dot_origin::<S>(&P::CODING) != 0 } {
+                        simd.mul_add(simd.as_floats(dot), scales[group], *unround)
+                    } else if group == 0 {
+                        simd.mul(simd.convert(dot), scales[group])
+                    } else {
+                        simd.mul_add(simd.convert(dot), scales[group], scaled)
                     };
                     if const { P::CODING.offsets } {
                         sum =
@@ -168,7 +174,7 @@ impl<P: Pattern> Coded<P> {
         }
     }
 
-    /// The integer dot products, by row, vector and group.
+    /// The integer dot products, by row, vector and group. Each starts from [`dot_origin`].
     #[inline(always)]
     fn dots<S: Simd>(
         simd: S,
@@ -176,7 +182,8 @@ impl<P: Pattern> Coded<P> {
         inputs: &[Quantised],
     ) -> [[[S::Dot; 2]; 2]; INTERLEAVED] {
         let paired = const { if pairing::is_used::<S>(&P::CODING) { PAIRED_SLICES } else { 0 } };
-        let mut dots = [[[simd.begin_dot(simd.splat_word(0)); 2]; 2]; INTERLEAVED];
+        let origin = simd.splat_word(const { dot_origin::<S>(&P::CODING) });
+        let mut dots = [[[simd.begin_dot(origin); 2]; 2]; INTERLEAVED];
         if !P::CODING.offsets || paired > 0 {
             for row in 0..inputs.len() {
                 for vector in 0..S::VECTORS {
@@ -212,19 +219,20 @@ impl<P: Pattern> Coded<P> {
     }
 }
 
-pub struct Float(Format);
+/// Floats with this many bits of fraction.
+pub struct Float<const FRACTION: usize>;
 
-impl Multiply for Float {
+impl<const FRACTION: usize> Multiply for Float<FRACTION> {
     type Input = [f32; BLOCK_COLUMNS];
+    const FORMAT: Format = match FRACTION {
+        7 => Format::Bf16,
+        10 => Format::F16,
+        _ => Format::F32,
+    };
 
     #[inline(always)]
-    fn new(format: Format) -> Self {
-        Self(format)
-    }
-
-    #[inline(always)]
-    fn format(&self) -> Format {
-        self.0
+    fn new(_: Format) -> Self {
+        Self
     }
 
     #[inline(always)]
@@ -239,7 +247,7 @@ impl Multiply for Float {
         for column in (0..BLOCK_COLUMNS).step_by(FLOAT_COLUMNS) {
             let mut weights = [[simd.splat(0.0); FLOAT_COLUMNS]; 2];
             for vector in 0..S::VECTORS {
-                weights[vector] = blocks[vector].floats(simd, self.0, column);
+                weights[vector] = blocks[vector].floats(simd, Self::FORMAT, column);
             }
             for (input, sums) in inputs.iter().zip(&mut *sums) {
                 for vector in 0..S::VECTORS {

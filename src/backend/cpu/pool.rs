@@ -5,19 +5,27 @@
 //! core for one that was interrupted in the middle of a unit.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::buffer::LINE_BYTES;
+use super::simd::prefetch;
+
 /// How long a waiting thread keeps its core to itself: the usual gap between two steps.
 const SPIN: Duration = Duration::from_micros(20);
 /// How long it then stays awake, giving way to any other thread: the gap between two tokens.
 const AWAKE: Duration = Duration::from_micros(600);
+
+/// What a waiting thread fetches of each stream between two looks at the door, and in all.
+const FETCH_BYTES: usize = 512;
+const MOST_FETCHED: usize = 128 << 10;
 
 // The fields of `Board::door`.
 const INSIDE: u64 = OPEN - 1;
@@ -46,38 +54,93 @@ struct Board {
 // SAFETY: `job` is written only while the door is shut with nobody inside, and read only inside.
 unsafe impl Sync for Board {}
 
-/// The consecutive units that one thread starts on, on cache lines of their own.
+/// One thread's work, on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
 struct Share {
-    next: AtomicUsize,
-    end: AtomicUsize,
+    /// The consecutive units that are yet to be claimed: the first, and in the high half their end.
+    units: AtomicU64,
+    /// Where the thread will start to read next.
+    upcoming: [AtomicPtr<u8>; 2],
 }
 
-/// Claims units for one thread: its own share in order, so that it reads memory as one stream, and
-/// then what is left of the others'.
+impl Share {
+    fn pack(units: Range<usize>) -> u64 {
+        units.start as u64 | (units.end as u64) << 32
+    }
+
+    fn set(&self, units: Range<usize>) {
+        self.units.store(Self::pack(units), Relaxed);
+    }
+
+    /// If any units are left, leaves those that `keep` gives, and returns what there was.
+    fn shrink(&self, keep: impl Fn(Range<usize>) -> Range<usize>) -> Option<Range<usize>> {
+        let unpack = |units: u64| units as u32 as usize..(units >> 32) as usize;
+        let shrink = |units| {
+            Some(unpack(units)).filter(|units| !units.is_empty()).map(&keep).map(Self::pack)
+        };
+        self.units.fetch_update(Relaxed, Relaxed, shrink).ok().map(unpack)
+    }
+}
+
+/// Claims units for one thread: its own share in order, and then the later half of what another has
+/// left. So each reads memory in long runs.
 pub struct Units<'a> {
     shares: &'a [Share],
     thread: usize,
-    exhausted: usize,
+}
+
+impl Units<'_> {
+    /// Up to `most` consecutive units. Claims shrink towards the end, so that threads finish together.
+    pub fn claim(&mut self, most: usize) -> Option<Range<usize>> {
+        let (before, rest) = self.shares.split_at(self.thread);
+        let (own, after) = rest.split_first().expect("each thread has a share");
+        let cut = |units: &Range<usize>| units.start + most.min(units.len().div_ceil(3));
+        if let Some(units) = own.shrink(|units| cut(&units)..units.end) {
+            return Some(units.start..cut(&units));
+        }
+        let middle = |units: &Range<usize>| units.start.midpoint(units.end);
+        let halve = |other: &Share| other.shrink(|units| units.start..middle(&units));
+        let theirs = after.iter().chain(before).find_map(halve)?;
+        let units = middle(&theirs)..theirs.end;
+        own.set(cut(&units)..units.end);
+        Some(units.start..cut(&units))
+    }
 }
 
 impl Iterator for Units<'_> {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
-        while self.exhausted < self.shares.len() {
-            let share = &self.shares[(self.thread + self.exhausted) % self.shares.len()];
-            let end = share.end.load(Relaxed);
-            if share.next.load(Relaxed) < end {
-                let unit = share.next.fetch_add(1, Relaxed);
-                if unit < end {
-                    return Some(unit);
-                }
-            }
-            self.exhausted += 1;
+        self.claim(1).map(|units| units.start)
+    }
+}
+
+/// A waiting thread's progress in fetching what it will read next.
+#[derive(Default)]
+struct Fetcher {
+    streams: [*const u8; 2],
+    fetched: usize,
+}
+
+impl Fetcher {
+    fn aim(&mut self, share: &Share) {
+        let streams = share.upcoming.each_ref().map(|stream| stream.load(Relaxed).cast_const());
+        if streams != self.streams {
+            *self = Self { streams, fetched: 0 };
         }
-        None
+    }
+
+    /// False if there is no more to fetch.
+    fn fetch_some(&mut self) -> bool {
+        if self.streams[0].is_null() || self.fetched >= MOST_FETCHED {
+            return false;
+        }
+        for at in (self.fetched..self.fetched + FETCH_BYTES).step_by(LINE_BYTES) {
+            self.streams.iter().for_each(|stream| prefetch(stream.wrapping_add(at)));
+        }
+        self.fetched += FETCH_BYTES;
+        true
     }
 }
 
@@ -107,12 +170,23 @@ impl Pool {
         self.board.shares.len()
     }
 
+    /// The unit that a thread starts on.
+    pub fn first_unit(&self, units: usize, thread: usize) -> usize {
+        (units * thread).div_ceil(self.threads())
+    }
+
+    /// Says what a thread should fetch while it waits, from the end of the next job on.
+    pub fn expect(&self, thread: usize, streams: [*const u8; 2]) {
+        for (upcoming, stream) in self.board.shares[thread].upcoming.iter().zip(streams) {
+            upcoming.store(stream.cast_mut(), Relaxed);
+        }
+    }
+
     /// Calls `job` on some of the threads, which between them get each of `0..units` once.
     pub fn run(&mut self, units: usize, job: Job) {
         let (board, threads) = (&*self.board, self.threads());
         for (thread, share) in board.shares.iter().enumerate() {
-            share.next.store((units * thread).div_ceil(threads), Relaxed);
-            share.end.store((units * (thread + 1)).div_ceil(threads), Relaxed);
+            share.set(self.first_unit(units, thread)..self.first_unit(units, thread + 1));
         }
         if units <= 1 || threads == 1 {
             return job(board.units(0));
@@ -141,7 +215,7 @@ impl Drop for Pool {
 
 impl Board {
     fn units(&self, thread: usize) -> Units<'_> {
-        Units { shares: &self.shares, thread, exhausted: 0 }
+        Units { shares: &self.shares, thread }
     }
 
     fn work(&self, job: Job, thread: usize) {
@@ -154,6 +228,9 @@ impl Board {
     fn shut(&self) {
         self.door.fetch_and(!OPEN, Relaxed);
         let empty = || self.door.load(Acquire) & INSIDE == 0;
+        let mut fetcher = Fetcher::default();
+        fetcher.aim(&self.shares[0]);
+        while !empty() && fetcher.fetch_some() {}
         if !spin_until(empty) {
             let guard = self.lock.lock().expect("nothing panics under the lock");
             self.door.fetch_or(CALLER_ASLEEP, Relaxed);
@@ -163,9 +240,10 @@ impl Board {
     }
 
     fn serve(&self, thread: usize) {
-        let mut round = 0;
+        let (mut round, mut fetcher) = (0, Fetcher::default());
         loop {
             let news = || self.door.load(Relaxed) / ROUND != round || self.stopping.load(Acquire);
+            while !news() && fetcher.fetch_some() {}
             if !spin_until(news) {
                 while !news() {
                     thread::park();
@@ -180,6 +258,7 @@ impl Board {
             if entry.is_ok() {
                 // SAFETY: this thread is inside, so the job is alive and nobody writes it.
                 self.work(unsafe { *self.job.get() }, thread);
+                fetcher.aim(&self.shares[thread]);
                 if self.door.fetch_sub(1, AcqRel) & CALLER_ASLEEP != 0 {
                     drop(self.lock.lock());
                     self.emptied.notify_one();
@@ -204,6 +283,8 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicUsize;
+
     use super::*;
 
     fn assert_each_unit_runs_once(pool: &mut Pool, units: usize) {

@@ -1,23 +1,21 @@
 //! A projection: its input is prepared, its tiles are shared out, and each ends in place.
 
-use std::ops::Range;
-
 use super::Cpu;
 use super::buffer::Divided;
 use super::ending::Outputs;
 use super::input::Source;
 use super::multiply::Sums;
+use super::order::{Order, Pass};
+use super::pool::Pool;
 use super::rotate::Rotation;
+use super::routes::Routes;
 use super::simd::dispatch;
 use super::tile::{MAX_ROWS, Product, routine};
 use crate::model::plan::{Ending, Input, Project};
 use crate::quant::TILE_ROWS;
 
-/// Wider bands are read faster; more of them share out more evenly.
-const BANDS_PER_THREAD: usize = 4;
-
 impl Cpu {
-    pub(super) fn project(&mut self, project: &Project) {
+    pub(super) fn project(&mut self, project: &Project, next: Option<&Project>) {
         let Project { input, matrix, ending, .. } = project;
         let (buffers, rows) = (&mut self.buffers, self.rows.len());
         let routes = if matrix.experts > 1 { &self.routed } else { &self.direct };
@@ -32,6 +30,14 @@ impl Cpu {
         };
         let source = Source { rows: values, norm };
         self.inputs.prepare((&mut self.pool, set), &source, routes, matrix.format);
+        if let Some(next) = next {
+            // A router's choice is not known yet.
+            match next.matrix.experts {
+                1 => expect(&self.pool, next, &self.direct),
+                _ if matrix.experts > 1 => expect(&self.pool, next, &self.routed),
+                _ => {}
+            }
+        }
 
         let out = match ending {
             Ending::Rotate { .. } | Ending::Heads { .. } => &mut buffers.heads,
@@ -52,30 +58,31 @@ impl Cpu {
             },
         };
 
-        let (inputs, order) =
-            (&self.inputs, Order::new(project, routes.groups.len(), self.pool.threads()));
-        self.pool.run(order.units(), &|units| {
+        let (inputs, order) = (&self.inputs, Order::new(project, routes, self.pool.threads()));
+        self.pool.run(order.units(), &|mut units| {
             let mut sums = [Sums([[0.0; TILE_ROWS]; 2]); MAX_ROWS];
             dispatch!(set, |simd| {
                 let multiply =
                     routine(simd, matrix.format).expect("`Cpu::new` checked the formats");
-                for item in units.flat_map(|unit| order.items(unit)) {
-                    let ((group, tiles), (next_group, next)) =
-                        (order.locate(item), order.locate(item + 1));
-                    let (group, next_group) = (&routes.groups[group], &routes.groups[next_group]);
-                    let product = Product {
-                        format: matrix.format,
-                        tiles: tiles.map(|tile| matrix.tile(group.expert, tile)),
-                        next: next.map(|tile| matrix.tile(next_group.expert, tile)),
-                        inputs,
-                        group,
-                    };
-                    let routes = &routes.routes[group.routes.clone()];
-                    let sums = &mut sums[..routes.len()];
-                    sums.fill(Sums(tiles.map(|tile| outputs.bias(group.expert, tile))));
-                    multiply(simd, &product, sums);
-                    // SAFETY: no other unit has these tiles of these rows.
-                    unsafe { outputs.end(simd, tiles, routes, sums) };
+                while let Some(units) = units.claim(order.claim) {
+                    for pass in order.passes(units) {
+                        let Pass { group, ref pairs, .. } = pass;
+                        let routes = &routes.routes[group.routes.clone()];
+                        let sums = &mut sums[..pairs.len() * routes.len()];
+                        for (pair, sums) in pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
+                            sums.fill(outputs.biases(group.expert, order.tiles(pair)));
+                        }
+                        let (tiles, next) = (order.weights(&pass), order.start(pass.next_item));
+                        multiply(
+                            simd,
+                            &Product { format: matrix.format, tiles, next, inputs, group },
+                            sums,
+                        );
+                        for (pair, sums) in pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
+                            // SAFETY: no other unit has these tiles of these rows.
+                            unsafe { outputs.end(simd, order.tiles(pair), routes, sums) };
+                        }
+                    }
                 }
             });
         });
@@ -87,46 +94,10 @@ impl Cpu {
     }
 }
 
-/// The order of a projection's items, each a pair of tiles for one group, and their division into
-/// units.
-///
-/// A pair has one tile from each half of the matrix, so that consecutive items read memory as two
-/// unbroken streams.
-struct Order {
-    tiles: usize,
-    groups: usize,
-    /// Consecutive pairs that a group takes before the next group takes them too.
-    band: usize,
-    unit_items: usize,
-}
-
-impl Order {
-    fn new(project: &Project, groups: usize, threads: usize) -> Self {
-        let tiles = project.matrix.tiles();
-        let pairs = tiles.div_ceil(2);
-        if matches!(project.ending, Ending::Residual { .. }) && project.matrix.experts > 1 {
-            // Experts add to the same outputs, so one unit has to take them all, in order.
-            let widest = (pairs / (BANDS_PER_THREAD * threads)).max(1);
-            let band = (1..=widest).rfind(|&band| pairs.is_multiple_of(band)).unwrap_or(1);
-            Self { tiles, groups, band, unit_items: band * groups }
-        } else {
-            Self { tiles, groups, band: pairs, unit_items: 1 }
-        }
-    }
-
-    fn units(&self) -> usize {
-        self.tiles.div_ceil(2) * self.groups / self.unit_items
-    }
-
-    fn items(&self, unit: usize) -> Range<usize> {
-        unit * self.unit_items..(unit + 1) * self.unit_items
-    }
-
-    /// An item's group and tiles. A tile that is left over is paired with itself.
-    #[inline(always)]
-    fn locate(&self, item: usize) -> (usize, [usize; 2]) {
-        let (visit, pairs) = (item / self.band, self.tiles.div_ceil(2));
-        let pair = (visit / self.groups * self.band + item % self.band).min(pairs - 1);
-        (visit % self.groups, [pair, if pair + pairs < self.tiles { pair + pairs } else { pair }])
+/// Tells each thread which of a projection's weights it will start on.
+fn expect(pool: &Pool, project: &Project, routes: &Routes) {
+    let order = Order::new(project, routes, pool.threads());
+    for thread in 0..pool.threads() {
+        pool.expect(thread, order.start(pool.first_unit(order.units(), thread) * order.unit_items));
     }
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::pairing;
 use super::simd::{ROUNDER, Simd};
-use super::unpack::zero_code;
+use super::unpack::{code_place, zero_code};
 use crate::quant::{BLOCK_COLUMNS, Coding, SLICES, slice_column};
 
 const HALF: usize = BLOCK_COLUMNS / 2;
@@ -25,9 +25,17 @@ pub struct Quantised {
 pub struct Quantiser {
     coding: Coding,
     largest: f32,
-    /// The code for zero, unless the weights' offsets allow for it.
-    zero: f32,
+    /// Each group's code for a weight of zero.
+    zeros: [f32; 2],
+    origin: u32,
     paired: bool,
+}
+
+/// What a dot product is added to. From the bits of [`ROUNDER`] it ends as a float that is too large
+/// by just that, and so is converted and scaled by one fused operation.
+#[inline(always)]
+pub const fn dot_origin<S: Simd>(coding: &Coding) -> u32 {
+    if S::FUSED && coding.group == BLOCK_COLUMNS { ROUNDER.to_bits() } else { 0 }
 }
 
 impl Quantised {
@@ -36,8 +44,8 @@ impl Quantised {
         self.words[slice % 2 * (SLICES / 2) + slice / 2]
     }
 
-    /// The i32 that a group's dot product starts from, to make up for its codes being unsigned or
-    /// paired. With offsets and no pairing there is none.
+    /// The word that a group's dot product starts from: [`dot_origin`], less what makes up
+    /// for its codes being unsigned or paired. With offsets and no pairing there is none.
     #[inline(always)]
     pub fn start(&self, group: usize) -> u32 {
         self.terms[group]
@@ -56,7 +64,9 @@ impl Quantiser {
         Self {
             coding,
             largest: pairing::largest_input(&coding).into(),
-            zero: if coding.offsets { 0.0 } else { zero_code::<S>(&coding) as f32 },
+            zeros: [0, 1]
+                .map(|group| (zero_code::<S>(&coding) << code_place(&coding, group)) as f32),
+            origin: dot_origin::<S>(&coding),
             paired: pairing::is_used::<S>(&coding),
         }
     }
@@ -109,18 +119,21 @@ impl Quantiser {
         out.words = bytemuck::cast(bytes);
 
         // These floats are whole numbers under 2^22, so nothing is rounded.
-        let negated = |sum: f32| ROUNDER.to_bits().wrapping_sub((sum + ROUNDER).to_bits());
+        let negated =
+            |sum: f32| (ROUNDER - sum).to_bits().wrapping_sub(ROUNDER.to_bits() - self.origin);
         let scaled = |sum: f32| (sum * out.scale).to_bits();
         let (terms, any_nan) = if self.coding.group == BLOCK_COLUMNS {
             let sum = simd.add(sums[0], sums[1]);
-            let excess = simd.total(simd.mul_add(sum, simd.splat(self.zero), surplus));
+            let excess = simd.total(simd.mul_add(sum, simd.splat(self.zeros[0]), surplus));
             let total = if self.coding.offsets { scaled(simd.total(sum)) } else { 0 };
             ([negated(excess), total], excess)
         } else {
             let [low, high] = [simd.total(sums[0]), simd.total(sums[1])];
             match self.coding.offsets {
                 true => ([scaled(high), scaled(low)], low + high),
-                false => ([negated(low * self.zero), negated(high * self.zero)], low + high),
+                false => {
+                    ([negated(low * self.zeros[0]), negated(high * self.zeros[1])], low + high)
+                }
             }
         };
         out.terms = terms;

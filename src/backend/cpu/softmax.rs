@@ -13,8 +13,9 @@ use super::cache::{Cache, LINE, Line};
 use super::simd::{Simd, prefetch};
 use crate::backend::PAGE_POSITIONS;
 
+const SEGMENT_PAGES: usize = 8;
 /// Positions in a segment.
-pub const SEGMENT: usize = 8 * PAGE_POSITIONS;
+pub const SEGMENT: usize = SEGMENT_PAGES * PAGE_POSITIONS;
 /// The most queries that share one read of a line.
 const TOGETHER: usize = 8;
 /// Divides the size of every head.
@@ -29,10 +30,21 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Keys and values. Past the end of the sequence, those of its last page.
+    /// Keys and values.
     #[inline(always)]
     fn page(&self, page: usize) -> (&[Line], &[Line]) {
-        self.cache.read(self.pages[page.min(self.pages.len() - 1)], self.layer, self.kv_head)
+        self.cache.read(self.pages[page], self.layer, self.kv_head)
+    }
+
+    /// The keys that are likely to be scored a segment after this page's: past the end of the
+    /// sequence, the first ones of the next head, which lies straight after this one.
+    #[inline(always)]
+    fn keys_after(&self, page: usize) -> *const Line {
+        if page + SEGMENT_PAGES < self.pages.len() {
+            self.page(page + SEGMENT_PAGES).0.as_ptr()
+        } else {
+            self.page(page % SEGMENT_PAGES).1.as_ptr_range().end
+        }
     }
 }
 
@@ -204,7 +216,7 @@ impl Scratch {
             let lines = lane / LINE * PAGE_POSITIONS;
             for page in pages.clone() {
                 let values = &context.page(origin / LINE + page).1[lines..][..PAGE_POSITIONS];
-                let ahead = context.page((origin + SEGMENT) / LINE + page).0.as_ptr();
+                let ahead = context.keys_after(origin / LINE + page);
                 // Other positions of the page may hold anything, and zero times NaN is not zero.
                 for position in seen.start.max(page * LINE)..seen.end.min((page + 1) * LINE) {
                     prefetch(ahead.wrapping_add(lines + position % LINE));

@@ -1,7 +1,9 @@
 //! From a block of weights in any format to vectors, with one row of the tile in each lane.
 
 use super::simd::Simd;
-use crate::quant::{Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES};
+use crate::quant::{
+    BLOCK_COLUMNS, Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES,
+};
 
 /// The bits in an unpacked code. A table's levels are raised by half of their range, so that they
 /// are unsigned.
@@ -24,35 +26,77 @@ pub fn zero_code<S: Simd>(coding: &Coding) -> i32 {
         Levels::Linear { zero } => zero.into(),
         Levels::Table(_) => 1 << (bits - 1),
     };
-    if bits == 8 { zero - S::BYTE_BIAS } else { zero }
+    zero - i32::from(sign_bias::<S>(bits))
+}
+
+/// What is taken from a code of `bits` to suit [`Simd::SIGNED_BYTES`].
+#[inline(always)]
+fn sign_bias<S: Simd>(bits: usize) -> u8 {
+    if bits == 8 && S::SIGNED_BYTES { 128 } else { 0 }
+}
+
+/// The bit of their bytes at which a group's codes start. Two-bit planes hold the second group's
+/// codes two bits up, and leaving them there saves most of the shifts.
+#[inline(always)]
+pub const fn code_place(coding: &Coding, group: usize) -> usize {
+    if coding.bits < 4 { 2 * group } else { 0 }
+}
+
+/// A strip's header as floats: what multiplies each group's stored scales, and the stored offsets.
+#[derive(Clone, Copy, Default)]
+pub struct Header {
+    scales: [[f32; TILE_ROWS]; 2],
+    offsets: [f32; TILE_ROWS],
+}
+
+impl Header {
+    #[inline(always)]
+    pub fn read<S: Simd>(&mut self, simd: S, format: Format, bytes: &[u8]) {
+        let Format::Coded(coding @ Coding { scales: Scales::TwoLevel, .. }) = format else {
+            return;
+        };
+        for row in (0..TILE_ROWS).step_by(S::LANES) {
+            let scales = simd.load_halves(&bytes[2 * row..]);
+            for group in 0..BLOCK_COLUMNS / coding.group {
+                let lowering = simd.splat(1.0 / (1 << code_place(&coding, group)) as f32);
+                simd.store(simd.mul(scales, lowering), &mut self.scales[group][row..]);
+            }
+            if coding.offsets {
+                let offsets = simd.load_halves(&bytes[2 * (TILE_ROWS + row)..]);
+                simd.store(offsets, &mut self.offsets[row..]);
+            }
+        }
+    }
 }
 
 /// One vector's rows of a block.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
-    /// The strip's header.
-    pub header: &'a [u8],
+    pub header: &'a Header,
     pub bytes: &'a [u8],
     /// The row of the tile in the first lane.
     pub row: usize,
 }
 
 impl Block<'_> {
-    /// The unsigned codes of each slice, which have [`code_bits`] `bits`.
+    /// The codes of each slice as [`Simd::dot`] takes them, which have [`code_bits`] `bits`.
     #[inline(always)]
     pub fn codes<S: Simd>(self, simd: S, coding: &Coding, bits: usize) -> [S::Words; SLICES] {
         let low = Plane { bits: 1 << coding.bits.ilog2(), first: 0 };
         let high = Plane { bits: coding.bits - low.bits, first: low.bits };
-        let mut codes = [simd.splat_word(0); SLICES];
+        let (mut codes, bias) = ([simd.splat_word(0); SLICES], sign_bias::<S>(bits));
         for (slice, codes) in codes.iter_mut().enumerate() {
-            *codes = self.plane(simd, low, slice);
+            let place = code_place(coding, slice % (BLOCK_COLUMNS / coding.group));
+            *codes = self.plane(simd, low, slice, place);
             if high.bits > 0 {
-                *codes = simd.or(*codes, self.plane(simd, high, slice));
+                *codes = simd.or(*codes, self.plane(simd, high, slice, place));
             }
             if let Levels::Table(table) = coding.levels {
-                let unsigned =
-                    table.map(|level| level.cast_unsigned().wrapping_add(1 << (bits - 1)));
-                *codes = simd.look_up(&unsigned, *codes);
+                let raise = (1 << (bits - 1)) - bias;
+                let levels = table.map(|level| level.cast_unsigned().wrapping_add(raise));
+                *codes = simd.look_up(&levels, *codes);
+            } else if bias > 0 {
+                *codes = simd.add_bytes(*codes, simd.splat_word(u32::from_ne_bytes([bias; 4])));
             }
         }
         codes
@@ -76,9 +120,9 @@ impl Block<'_> {
                 simd.mul(simd.as_floats(simd.shift_right(exponent, 1)), simd.splat(0.5))
             }
             Scales::TwoLevel => {
-                let outer = &self.header[2 * (usize::from(offset) * TILE_ROWS + self.row)..];
+                let outer = if offset { &self.header.offsets } else { &self.header.scales[group] };
                 let inner = simd.convert(simd.load_bytes(&self.bytes[at + index..]));
-                simd.mul(simd.load_halves(outer), inner)
+                simd.mul(simd.load(&outer[self.row..]), inner)
             }
         }
     }
@@ -116,15 +160,32 @@ impl Block<'_> {
         simd.load_words(&self.bytes[index * WORD_BYTES + 4 * self.row..])
     }
 
-    /// A plane's bits of one slice, moved to their place in the code.
+    /// A plane's bits of one slice, where they belong in a code that starts at bit `place`.
     #[inline(always)]
-    fn plane<S: Simd>(self, simd: S, plane: Plane, slice: usize) -> S::Words {
-        let (word, shift) = plane.locate(slice);
+    fn plane<S: Simd>(self, simd: S, plane: Plane, slice: usize, place: usize) -> S::Words {
+        let ((word, shift), first) = (plane.locate(slice), plane.first + place);
         let word = self.word(simd, word);
-        let moved = match shift.checked_sub(plane.first) {
+        if plane.bits == 1 {
+            // Four slices share a nibble, from which one look-up both picks a bit and moves it.
+            let nibble =
+                simd.and(simd.shift_right(word, shift / 4 * 4), simd.splat_word(0x0f0f_0f0f));
+            return simd.look_up(&PICKED_BITS[first][shift % 4], nibble);
+        }
+        let moved = match shift.checked_sub(first) {
             Some(down) => simd.shift_right(word, down),
-            None => simd.shift_left(word, plane.first - shift),
+            None => simd.shift_left(word, first - shift),
         };
-        simd.and(moved, simd.splat_word((0x0101_0101 * ((1 << plane.bits) - 1)) << plane.first))
+        simd.and(moved, simd.splat_word((0x0101_0101 * ((1 << plane.bits) - 1)) << first))
     }
 }
+
+/// Entry `[to][from][nibble]` is the nibble's bit `from`, moved to bit `to`.
+const PICKED_BITS: [[[u8; 16]; 4]; 8] = {
+    let (mut tables, mut index) = ([[[0; 16]; 4]; 8], 0);
+    while index < 8 * 4 * 16 {
+        let (to, from, nibble) = (index / 64, index / 16 % 4, index % 16);
+        tables[to][from][nibble] = (nibble as u8 >> from & 1) << to;
+        index += 1;
+    }
+    tables
+};

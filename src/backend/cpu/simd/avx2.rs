@@ -24,10 +24,17 @@ impl<const VNNI: bool> Avx2<VNNI> {
         unsafe { _mm256_add_epi16(short, _mm256_maddubs_epi16(codes, inputs)) }
     }
 
+    /// Two products of unsigned bytes would overflow, so the codes' signs move to the inputs.
     #[inline(always)]
-    fn add_widened(self, total: __m256i, short: __m256i, factor: i16) -> __m256i {
+    fn signed_products(self, codes: __m256i, inputs: __m256i) -> __m256i {
         // SAFETY: `self` proves that the instructions exist.
-        unsafe { _mm256_add_epi32(total, _mm256_madd_epi16(short, _mm256_set1_epi16(factor))) }
+        unsafe { _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(inputs, codes)) }
+    }
+
+    #[inline(always)]
+    fn add_widened(self, total: __m256i, short: __m256i) -> __m256i {
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe { _mm256_add_epi32(total, _mm256_madd_epi16(short, _mm256_set1_epi16(1))) }
     }
 }
 
@@ -38,24 +45,11 @@ pub struct Dot {
     short: [__m256i; 2],
 }
 
-/// How the two short sums are used.
-enum Sharing {
-    /// The first holds everything.
-    None,
-    /// They take slices in turn.
-    Slices,
-    /// One is for the codes' low nibbles, and one for their high nibbles.
-    Nibbles,
-}
-
+/// How many short sums take the slices in turn. With none, each slice is widened at once.
 #[inline(always)]
-fn sharing(size: DotSize) -> Sharing {
+fn short_sums(size: DotSize) -> usize {
     // A short sum holds eight slices of 4-bit codes: 8 * 2 * 15 * 127 is under 2^15.
-    match size.slices << size.bits {
-        ..=128 => Sharing::None,
-        129..=256 => Sharing::Slices,
-        _ => Sharing::Nibbles,
-    }
+    if size.bits == 8 { 0 } else { (size.slices << size.bits).div_ceil(128) }
 }
 
 /// Combines eight lanes, half of them at a time.
@@ -72,6 +66,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const VECTORS: usize = 1;
     const ROWS: usize = if VNNI { 4 } else { 1 };
+    const SIGNED_BYTES: bool = !VNNI;
 
     type Floats = __m256;
     type Words = __m256i;
@@ -160,29 +155,19 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             // SAFETY: `self` proves that the instruction exists.
             return Dot { total: unsafe { _mm256_dpbusd_avx_epi32(total, codes, inputs) }, ..dot };
         }
-        let short = match sharing(size) {
-            Sharing::None => [self.add_products(first, codes, inputs), second],
-            Sharing::Slices => [second, self.add_products(first, codes, inputs)],
-            Sharing::Nibbles => {
-                let nibble = self.splat_word(0x0f0f_0f0f);
-                let (low, high) =
-                    (self.and(codes, nibble), self.and(self.shift_right(codes, 4), nibble));
-                [self.add_products(first, low, inputs), self.add_products(second, high, inputs)]
-            }
-        };
-        Dot { total, short }
+        match short_sums(size) {
+            0 => Dot { total: self.add_widened(total, self.signed_products(codes, inputs)), ..dot },
+            1 => Dot { total, short: [self.add_products(first, codes, inputs), second] },
+            _ => Dot { total, short: [second, self.add_products(first, codes, inputs)] },
+        }
     }
 
     #[inline(always)]
     fn end_dot(self, size: DotSize, dot: Dot) -> __m256i {
-        if VNNI {
-            return dot.total;
-        }
-        let total = self.add_widened(dot.total, dot.short[0], 1);
-        match sharing(size) {
-            Sharing::None => total,
-            Sharing::Slices => self.add_widened(total, dot.short[1], 1),
-            Sharing::Nibbles => self.add_widened(total, dot.short[1], 16),
+        match if VNNI { 0 } else { short_sums(size) } {
+            0 => dot.total,
+            1 => self.add_widened(dot.total, dot.short[0]),
+            _ => self.add_widened(self.add_widened(dot.total, dot.short[0]), dot.short[1]),
         }
     }
 }

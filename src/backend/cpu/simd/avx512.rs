@@ -12,12 +12,13 @@ pub struct Avx512<const ZEN: bool>(());
 
 impl<const ZEN: bool> Avx512<ZEN> {
     pub fn detect() -> Option<Self> {
+        // Only AMD's processors have SSE4a.
+        let is_amd = is_x86_feature_detected!("sse4a");
         let found = is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni")
-// Only AMD's processors have SSE4a.
-&& (!ZEN || is_x86_feature_detected!("sse4a"));
+            && (!ZEN || is_amd);
         found.then_some(Self(()))
     }
 

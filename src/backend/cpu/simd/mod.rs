@@ -99,7 +99,7 @@ impl InstructionSet {
     pub(super) fn for_rows(self, rows: usize) -> Self {
         match (self.0, rows) {
             #[cfg(target_arch = "x86_64")]
-            (Proof::Zen(zen), ..8) => Self(Proof::Avx512(zen.plain())),
+            (Proof::Zen(zen), ..3) => Self(Proof::Avx512(zen.plain())),
             _ => self,
         }
     }
@@ -137,8 +137,10 @@ pub(super) unsafe trait Simd: Copy {
     const VECTORS: usize;
     /// How many rows' dot products, at most 4, to interleave to cover the latency of each.
     const ROWS: usize = 4;
-    /// What [`Simd::dot`] subtracts from 8-bit codes, where it multiplies only signed bytes.
-    const BYTE_BIAS: i32 = 0;
+    /// Whether [`Simd::dot`] takes 8-bit codes as signed.
+    const SIGNED_BYTES: bool = false;
+    /// Whether [`Simd::mul_add`] rounds only once.
+    const FUSED: bool = true;
     /// Whether it pays to trade multiplications for additions, as `pairing` does.
     const PAIRS: bool = false;
 
@@ -194,7 +196,8 @@ pub(super) unsafe trait Simd: Copy {
     fn store_bytes(self, words: Self::Words, bytes: &mut [u8]);
 
     fn begin_dot(self, start: Self::Words) -> Self::Dot;
-    /// Adds one slice: in each lane, four unsigned `codes` times four signed `inputs`.
+    /// Adds one slice: in each lane, four `codes` times four signed `inputs`. Codes are unsigned,
+    /// but see [`Simd::SIGNED_BYTES`].
     fn dot(
         self,
         size: DotSize,
@@ -251,15 +254,12 @@ pub(super) unsafe trait Simd: Copy {
 }
 
 /// What bounds an integer dot product.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX2 has short sums"))]
 #[derive(Clone, Copy)]
 pub(super) struct DotSize {
     /// In each code.
     pub bits: usize,
     /// At most 8.
-    #[cfg_attr(
-        not(target_arch = "x86_64"),
-        expect(dead_code, reason = "only AVX2 has short sums")
-    )]
     pub slices: usize,
 }
 

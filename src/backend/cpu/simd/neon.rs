@@ -35,7 +35,7 @@ fn signed_dot(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t 
 unsafe impl Simd for Neon {
     const LANES: usize = 4;
     const VECTORS: usize = 2;
-    const BYTE_BIAS: i32 = 128;
+    const SIGNED_BYTES: bool = true;
 
     type Floats = float32x4_t;
     type Words = uint32x4_t;
@@ -102,10 +102,8 @@ unsafe impl Simd for Neon {
             bytes[..4].copy_from_slice(&word.to_le_bytes());
         };
 
-        fn dot(size: DotSize, dot: uint32x4_t, codes: uint32x4_t, inputs: uint32x4_t) -> uint32x4_t = {
-            let signed = if size.bits == 8 { veorq_u32(codes, vdupq_n_u32(0x8080_8080)) } else { codes };
-            signed_dot(dot, signed, inputs)
-        };
+        fn dot(_size: DotSize, dot: uint32x4_t, codes: uint32x4_t, inputs: uint32x4_t) -> uint32x4_t =
+            signed_dot(dot, codes, inputs);
     }
 
     #[inline(always)]

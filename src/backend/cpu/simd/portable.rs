@@ -28,6 +28,7 @@ unsafe impl Simd for Portable {
     const LANES: usize = LANES;
     const VECTORS: usize = 1;
     const ROWS: usize = 1;
+    const FUSED: bool = false;
 
     type Floats = Floats;
     type Words = Words;
