@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = mica::model::check_gguf(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(mica::model::check_gguf(bytes)));
