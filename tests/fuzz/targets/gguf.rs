@@ -1,5 +1,13 @@
-//! The bytes are a GGUF file. It may be refused, but only with an error.
+//! The bytes are the start of a GGUF file. It may be refused, but only with an error.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(mica::model::check_gguf(bytes)));
+use mica::model::check_gguf;
+
+/// Room for the weights of the suite's tiny model, so that no mutation is spent on them.
+static WEIGHTS: [u8; 400_000] = [0; _];
+
+libfuzzer_sys::fuzz_target!(|header: &[u8]| {
+    _ = check_gguf(header);
+    _ = check_gguf(&[header, &WEIGHTS].concat());
+});
