@@ -1,20 +1,24 @@
 //! Pages of the key-value cache kept on disk, so that a later run need not compute them again.
 //!
 //! Each page is a file, named by a hash of the weights and of every token up to the page's end.
-//! The files are only ever a shortcut: one that is missing or unusable is computed instead.
+//! It ends with a checksum. The files are only ever a shortcut: one that is missing or damaged is
+//! computed instead.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::cache::Cache;
 use crate::backend::{PAGE_POSITIONS, PageBytes};
-use crate::paths;
+use crate::{log, paths};
+
+const CHECKSUM_BYTES: usize = 32;
 
 pub struct Disk {
     folder: PathBuf,
@@ -22,7 +26,25 @@ pub struct Disk {
     identity: String,
     most_bytes: u64,
     /// Prefixes to save once the engine has nothing else to do.
-    unsaved: VecDeque<Vec<u32>>,
+    unsaved: VecDeque<Unsaved>,
+}
+
+struct Unsaved {
+    tokens: Vec<u32>,
+    files: Vec<PageFile>,
+    /// How many of the files have been seen to.
+    done: usize,
+    /// How many of the files are taken to be sound if they exist. The next was missing or damaged,
+    /// and so any after it may be.
+    sound: usize,
+}
+
+struct PageFile {
+    path: PathBuf,
+    /// The hash of everything that decides the page's bytes.
+    key: Sha256,
+    /// The positions of the sequence that it holds.
+    positions: Range<usize>,
 }
 
 fn standard_folder() -> Result<PathBuf> {
@@ -48,62 +70,47 @@ impl Disk {
         Ok(Self::new(standard_folder()?, identity, u64::from(megabytes) * 1_000_000))
     }
 
-    /// The file of each page of `tokens`, and how many positions the page holds.
-    fn files(&self, layout: &str, tokens: &[u32]) -> Vec<(PathBuf, usize)> {
-        let mut hash = Sha256::new();
-        hash.update([env!("CARGO_PKG_VERSION"), layout, &self.identity, ""].join("\0"));
-        let file = |page: &[u32]| {
-            hash.update(bytemuck::cast_slice::<u32, u8>(page));
-            let digest = hash.clone().finalize();
-            let name = paths::hex(&digest[..16]);
-            (self.folder.join(name), page.len())
+    fn files(&self, layout: &str, tokens: &[u32]) -> Vec<PageFile> {
+        let mut key = Sha256::new();
+        key.update([env!("CARGO_PKG_VERSION"), layout, &self.identity, ""].join("\0"));
+        let file = |(start, page): (usize, &[u32])| {
+            key.update(bytemuck::cast_slice::<u32, u8>(page));
+            let path = self.folder.join(paths::hex(&key.clone().finalize()[..16]));
+            PageFile { path, key: key.clone(), positions: start..start + page.len() }
         };
-        tokens.chunks(PAGE_POSITIONS).map(file).collect()
+        (0..).step_by(PAGE_POSITIONS).zip(tokens.chunks(PAGE_POSITIONS)).map(file).collect()
     }
 
-    /// Fills `pages` with as much of `tokens` as is on disk, beyond the `cached` that they hold.
-    /// Gives how many they then hold.
+    /// Fills `pages` with as much of `tokens` as is on disk, beyond the `cached` that they hold, and
+    /// gives how many they then hold. The rest is saved once it has been computed.
     pub(super) fn restore(
-        &self,
+        &mut self,
         bytes: &mut dyn PageBytes,
         tokens: &[u32],
         pages: &[u32],
         mut cached: usize,
     ) -> usize {
-        let files = self.files(bytes.layout(), tokens).into_iter().zip(pages).enumerate();
-        for (index, ((path, positions), &page)) in files.skip(cached / PAGE_POSITIONS) {
-            if fs::read(&path).is_ok_and(|stored| bytes.import(page, &stored).is_ok()) {
-                cached = index * PAGE_POSITIONS + positions;
-            } else {
-                // It is of no use if it exists, and would stand in the way of a good one.
-                let _ = fs::remove_file(path);
+        let files = self.files(bytes.layout(), tokens);
+        let mut sound = cached / PAGE_POSITIONS;
+        for (file, &page) in files.iter().zip(pages).skip(sound) {
+            if file.read().and_then(|stored| bytes.import(page, &stored)).is_err() {
                 break;
             }
+            (cached, sound) = (file.positions.end, sound + 1);
+        }
+        if !self.unsaved.iter().any(|other| other.tokens == tokens) {
+            self.unsaved.push_back(Unsaved { tokens: tokens.to_vec(), files, done: 0, sound });
         }
         cached
     }
 
-    pub(super) fn save_later(&mut self, tokens: &[u32]) {
-        if !self.unsaved.iter().any(|other| other == tokens) {
-            self.unsaved.push_back(tokens.to_vec());
-        }
-    }
-
     /// Saves at most one page, so that a new request need not wait. False if nothing is left to do.
     pub(super) fn save_some(&mut self, bytes: &dyn PageBytes, cache: &Cache) -> bool {
-        let Some(tokens) = self.unsaved.front() else { return false };
-        let prefix = cache.find(tokens);
-        let files = self.files(bytes.layout(), &tokens[..prefix.length]);
-        let mut pages = files.iter().zip(cache.path(prefix)).enumerate();
-        let saved = pages.find(|(_, ((path, _), _))| !path.exists()).is_some_and(|missing| {
-            let (index, ((path, positions), page)) = missing;
-            let page = bytes.export(page, *positions);
-            (index as u64 + 1) * page.len() as u64 <= self.most_bytes
-                && paths::write_atomically(path, |file| Ok(file.write_all(&page)?)).is_ok()
-        });
-        if !saved {
+        let Some(unsaved) = self.unsaved.front_mut() else { return false };
+        let saved = unsaved.save_next(bytes, cache, self.most_bytes);
+        if !saved.inspect_err(|error| log::failure("saving a prefix", error)).unwrap_or(false) {
+            mark_used(&unsaved.files);
             self.unsaved.pop_front();
-            mark_used(files.iter().map(|(path, _)| path.as_path()));
             self.trim();
         }
         true
@@ -129,10 +136,50 @@ impl Disk {
     }
 }
 
+impl Unsaved {
+    /// Saves the next page that needs it. False if none does, or it is not in the cache or the limit.
+    fn save_next(&mut self, bytes: &dyn PageBytes, cache: &Cache, most_bytes: u64) -> Result<bool> {
+        let needed = |&index: &usize| index >= self.sound || !self.files[index].path.exists();
+        let Some(index) = (self.done..self.files.len()).find(needed) else { return Ok(false) };
+        let file = &self.files[index];
+        let prefix = cache.find(&self.tokens[..file.positions.end]);
+        if prefix.length < file.positions.end {
+            return Ok(false);
+        }
+        let page = bytes.export(cache.path(prefix)[index], file.positions.len());
+        self.done = index + 1;
+        if (self.done * (page.len() + CHECKSUM_BYTES)) as u64 > most_bytes {
+            return Ok(false);
+        }
+        file.write(&page).map(|()| true)
+    }
+}
+
+impl PageFile {
+    /// It covers the key too, so that no other page's file can pass for this one.
+    fn checksum(&self, page: &[u8]) -> [u8; CHECKSUM_BYTES] {
+        self.key.clone().chain_update(page).finalize().into()
+    }
+
+    fn read(&self) -> Result<Vec<u8>> {
+        let mut page = fs::read(&self.path)?;
+        let checksum = page.split_off(page.len().saturating_sub(CHECKSUM_BYTES));
+        ensure!(checksum == self.checksum(&page), "{} is damaged", self.path.display());
+        Ok(page)
+    }
+
+    fn write(&self, page: &[u8]) -> Result<()> {
+        paths::write_atomically(&self.path, |file| {
+            file.write_all(page)?;
+            Ok(file.write_all(&self.checksum(page))?)
+        })
+    }
+}
+
 /// A page is useless without those before it, so each is dated a little earlier than they are.
-fn mark_used<'a>(pages: impl Iterator<Item = &'a Path>) {
+fn mark_used(files: &[PageFile]) {
     let now = SystemTime::now();
-    for (index, path) in (0..).zip(pages) {
+    for (index, PageFile { path, .. }) in (0..).zip(files) {
         let file = File::options().write(true).open(path);
         let _ = file.and_then(|file| file.set_modified(now - Duration::from_micros(index)));
     }

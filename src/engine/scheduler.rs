@@ -194,10 +194,10 @@ impl Scheduler {
             && sequence.keep > cached
             && let Some((disk, bytes)) = self.disk.as_mut().zip(self.backend.page_bytes())
         {
-            let (tokens, kept) = (sequence.tokens(), &sequence.tokens()[..sequence.keep]);
-            cached = disk.restore(bytes, kept, &pages, cached).min(tokens.len() - 1);
+            let tokens = sequence.tokens();
+            cached = disk.restore(bytes, &tokens[..sequence.keep], &pages, cached);
+            cached = cached.min(tokens.len() - 1);
             self.cache.record(&pages, prefix.length, &tokens[prefix.length..cached]);
-            disk.save_later(kept);
         }
         sequence.start(pages, cached);
         self.running.push(sequence);

@@ -57,8 +57,9 @@ impl Speculation {
 
     /// Adds drafts to the requests that have a row, and counts them in `rows`.
     pub fn draft(&mut self, running: &mut [Sequence], rows: &mut [usize], most: usize) -> Trial {
-        let mut offers: Vec<(f32, usize)> = Vec::new();
+        let (mut offers, mut repeatable) = (Vec::new(), false);
         for (index, sequence) in running.iter_mut().enumerate().filter(|(i, _)| rows[*i] > 0) {
+            repeatable |= sequence.is_repeatable();
             sequence.guess();
             offers.extend(sequence.guesses.iter().map(|guess| (guess.chance, index)));
         }
@@ -70,7 +71,7 @@ impl Speculation {
         if self.costs.len() <= requests {
             self.costs.resize(requests + 1, Costs::assuming(HOPED_ROW_COST, None));
         }
-        let typical = self.typical.as_ref().filter(|_| requests == 1 && running[0].is_repeatable());
+        let typical = self.typical.as_ref().filter(|_| requests == 1 && repeatable);
         let depth = typical.unwrap_or(&self.costs[requests]).best_depth(requests, &offers);
         for &(_, index) in offers.iter().take(depth * requests) {
             running[index].draft_one();

@@ -1,7 +1,12 @@
-use mica::engine::{Request, Settings};
+use std::sync::Arc;
+
+use mica::backend::cpu::Cpu;
+use mica::engine::{Engine, Output, Request, Settings};
+use mica::model::plan::Step;
 use proptest::prelude::*;
 
 use super::mock::*;
+use crate::support::{Features, NARROW, encoding, random_plan_of, tokens};
 
 #[test]
 fn the_next_turn_computes_only_what_is_new() {
@@ -64,8 +69,41 @@ fn a_prompt_can_be_read_ahead() {
     assert_eq!(ask(&engine, greedy(&prompt(0, 170), 1)).stats.cached_tokens, 150);
 }
 
+#[test]
+fn an_edit_under_a_sliding_window_gives_the_logits_of_a_cold_run() {
+    let mut plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
+    for step in &mut plan.steps {
+        if let Step::Attend(attend) = step {
+            attend.window = Some(128);
+        }
+    }
+    let plan = Arc::new(plan);
+    let start = || {
+        let cpu = Cpu::new(Arc::clone(&plan), 2).unwrap();
+        Engine::start(Box::new(cpu), None, &plan.shape, &SETTINGS).unwrap()
+    };
+    let odds = |engine: &Engine, prompt: &[u32]| {
+        let watch = (0..plan.shape.vocabulary as u32).collect();
+        let reply = ask(engine, Request { watch, ..greedy(prompt, 1) });
+        let odds = reply.asides.into_iter().find(|aside| matches!(aside, Output::Odds(_)));
+        (odds.unwrap(), reply.stats.cached_tokens)
+    };
+
+    let (warm, original) = (start(), tokens(400));
+    let unedited = odds(&warm, &original[..260]).0;
+    odds(&warm, &original);
+    // The shorter edit's window reaches back into what stayed cached.
+    for (length, cached) in [(260, 200), (400, 260)] {
+        let mut edited = original[..length].to_vec();
+        edited[200] ^= 1;
+        let cold = odds(&start(), &edited).0;
+        assert!(cold != unedited);
+        assert!(odds(&warm, &edited) == (cold, cached));
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(24))]
+    #![proptest_config(crate::support::seeded(24))]
 
     /// The cache is small enough to evict and suspend all the time. Some callers walk away.
     #[test]

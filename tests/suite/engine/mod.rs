@@ -6,6 +6,8 @@ mod constraints;
 mod disk;
 mod failures;
 pub mod mock;
+#[cfg(unix)]
+mod prefix_folder;
 mod sampling;
 mod speculation;
 mod text;

@@ -20,6 +20,8 @@ fn a_character_split_across_tokens_comes_whole() {
 }
 
 proptest! {
+    #![proptest_config(crate::support::seeded(256))]
+
     #[test]
     fn any_chunking_gives_the_text_before_the_stop(
         bytes in prop::collection::vec(prop::sample::select(&b"ab\xe6\xb0\xb4\xff"[..]), 0..24),
