@@ -4,7 +4,12 @@
 //! filters keep. That is an exact draw from the filtered distribution, and needs no sort. The noise
 //! depends only on the seed and the token, so checking a draft changes no text.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, ensure};
+
+/// Logits that are passed over together if none of them can win.
+const RUN: usize = 128;
 
 /// How to choose one token. Top-k, top-p and min-p each judge the whole tempered distribution, and
 /// a token must pass all three.
@@ -45,12 +50,18 @@ impl Pick<'_> {
 
     pub fn choose(&self, logits: &[f32]) -> Result<u32> {
         let scores = self.scores(logits);
-        let best = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        ensure!(best.is_finite() && !logits.iter().any(|logit| logit.is_nan()), NO_CHOICE);
+        let peaks: Vec<f32> = scores.chunks(RUN).map(highest).collect();
+        let best = highest(&peaks);
+        let any_nan = logits.iter().fold(false, |any, logit| any | logit.is_nan());
+        ensure!(best.is_finite() && !any_nan, NO_CHOICE);
 
         // Tokens this far behind cannot win, whatever their noise, and carry no weight in f32.
         let reach = if self.temperature > 0.0 { 24.0 * self.temperature } else { 0.0 };
-        let near = (0..).zip(scores).filter(|&(_, score)| score >= best - reach);
+        let runs = (0..).step_by(RUN).zip(scores.chunks(RUN)).zip(peaks);
+        let near = runs
+            .filter(|&(_, peak)| peak >= best - reach)
+            .flat_map(|((first, run), _)| (first..).zip(run.iter().copied()))
+            .filter(|&(_, score)| score >= best - reach);
         let temperature = self.temperature.max(f32::MIN_POSITIVE);
         let mut field: Vec<(u32, f32)> =
             near.map(|(token, score)| (token, (score - best) / temperature)).collect();
@@ -59,7 +70,8 @@ impl Pick<'_> {
         }
 
         let total: f32 = field.iter().map(|(_, score)| score.exp()).sum();
-        field.retain(|&(_, score)| score >= self.min_p.min(1.0).ln());
+        let least = self.min_p.min(1.0).ln();
+        field.retain(|&(_, score)| score >= least);
         loop {
             let noisy =
                 |&(token, score): &(u32, f32)| (score + gumbel(self.seed, token), token, score);
@@ -76,14 +88,14 @@ impl Pick<'_> {
     }
 
     /// The logits after the penalty and the mask.
-    fn scores(&self, logits: &[f32]) -> Vec<f32> {
-        let mut scores = logits.to_vec();
+    fn scores<'a>(&self, logits: &'a [f32]) -> Cow<'a, [f32]> {
+        let mut scores = Cow::from(logits);
         for &token in self.penalised {
-            let score = &mut scores[token as usize];
+            let score = &mut scores.to_mut()[token as usize];
             *score = if *score > 0.0 { *score / self.penalty } else { *score * self.penalty };
         }
         if let Some(allowed) = self.allowed {
-            for (token, score) in scores.iter_mut().enumerate() {
+            for (token, score) in scores.to_mut().iter_mut().enumerate() {
                 if allowed.get(token / 32).is_none_or(|word| word >> (token % 32) & 1 == 0) {
                     *score = f32::NEG_INFINITY;
                 }
@@ -91,6 +103,16 @@ impl Pick<'_> {
         }
         scores
     }
+}
+
+/// Ignores NaN, in a form that the compiler vectorises.
+fn highest(values: &[f32]) -> f32 {
+    let higher = |best: f32, &value: &f32| if value > best { value } else { best };
+    let (whole, rest) = values.as_chunks::<16>();
+    let lanes = whole.iter().fold([f32::NEG_INFINITY; 16], |best, values| {
+        std::array::from_fn(|lane| higher(best[lane], &values[lane]))
+    });
+    lanes.iter().chain(rest).fold(f32::NEG_INFINITY, higher)
 }
 
 /// Standard Gumbel noise, between -2.9 and 16.7.

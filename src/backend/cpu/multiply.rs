@@ -9,7 +9,7 @@ use std::slice;
 use super::pairing::{self, PAIRED_SLICES};
 use super::quantised::{Quantised, dot_origin};
 use super::simd::{DotSize, ROUNDER, Simd};
-use super::unpack::{Block, code_bits, code_place};
+use super::unpack::{Block, code_bits, code_place, zero_code};
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, TILE_ROWS};
 
 /// The most that [`Simd::ROWS`] may be.
@@ -125,6 +125,10 @@ impl<P: Pattern> Coded<P> {
             scales[group] = block.factor(simd, coding, group, false);
             if const { P::CODING.offsets } {
                 offsets[group] = block.factor(simd, coding, group, true);
+                if const { zero_code::<S>(&P::CODING) != 0 } {
+                    let zero = simd.splat(-zero_code::<S>(&P::CODING) as f32);
+                    offsets[group] = simd.mul_add(scales[group], zero, offsets[group]);
+                }
             }
         }
         let (mut codes, mut surplus) =

@@ -3,22 +3,26 @@
 use super::Cpu;
 use super::buffer::Divided;
 use super::ending::Outputs;
-use super::input::Source;
+use super::input::{Inputs, Source};
 use super::multiply::Sums;
 use super::order::{Order, Pass};
-use super::pool::Pool;
+use super::pool::{Pool, Units};
 use super::rotate::Rotation;
 use super::routes::Routes;
-use super::simd::dispatch;
-use super::tile::{MAX_ROWS, Product, routine};
+use super::simd::{Simd, dispatch};
+use super::tile::{MAX_ROWS, Product, Routine, routine};
 use crate::model::plan::{Ending, Input, Project};
 use crate::quant::TILE_ROWS;
 
 impl Cpu {
+    /// Threads that have to wait start to fetch the weights of the `next` projection.
     pub(super) fn project(&mut self, project: &Project, next: Option<&Project>) {
         let Project { input, matrix, ending, .. } = project;
         let (buffers, rows) = (&mut self.buffers, self.rows.len());
-        let routes = if matrix.experts > 1 { &self.routed } else { &self.direct };
+        let routes_of = |project: &Project| {
+            if project.matrix.experts > 1 { &self.routed } else { &self.direct }
+        };
+        let routes = routes_of(project);
         let set = self.set.for_rows(routes.routes.len() / routes.groups.len());
 
         let (values, norm) = match input {
@@ -30,13 +34,9 @@ impl Cpu {
         };
         let source = Source { rows: values, norm };
         self.inputs.prepare((&mut self.pool, set), &source, routes, matrix.format);
-        if let Some(next) = next {
-            // A router's choice is not known yet.
-            match next.matrix.experts {
-                1 => expect(&self.pool, next, &self.direct),
-                _ if matrix.experts > 1 => expect(&self.pool, next, &self.routed),
-                _ => {}
-            }
+        // The experts that follow a router are not known yet.
+        if let Some(next) = next.filter(|_| *ending != Ending::Route) {
+            expect(&self.pool, next, routes_of(next));
         }
 
         let out = match ending {
@@ -58,38 +58,52 @@ impl Cpu {
             },
         };
 
-        let (inputs, order) = (&self.inputs, Order::new(project, routes, self.pool.threads()));
-        self.pool.run(order.units(), &|mut units| {
-            let mut sums = [Sums([[0.0; TILE_ROWS]; 2]); MAX_ROWS];
-            dispatch!(set, |simd| {
-                let multiply =
-                    routine(simd, matrix.format).expect("`Cpu::new` checked the formats");
-                while let Some(units) = units.claim(order.claim) {
-                    for pass in order.passes(units) {
-                        let Pass { group, ref pairs, .. } = pass;
-                        let routes = &routes.routes[group.routes.clone()];
-                        let sums = &mut sums[..pairs.len() * routes.len()];
-                        for (pair, sums) in pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
-                            sums.fill(outputs.biases(group.expert, order.tiles(pair)));
-                        }
-                        let (tiles, next) = (order.weights(&pass), order.start(pass.next_item));
-                        multiply(
-                            simd,
-                            &Product { format: matrix.format, tiles, next, inputs, group },
-                            sums,
-                        );
-                        for (pair, sums) in pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
-                            // SAFETY: no other unit has these tiles of these rows.
-                            unsafe { outputs.end(simd, order.tiles(pair), routes, sums) };
-                        }
-                    }
-                }
-            });
-        });
+        let order = Order::new(project, routes, self.pool.threads());
+        let job = Job { order, routes, inputs: &self.inputs, outputs };
+        self.pool.run(job.order.units(), &|units| dispatch!(set, |simd| job.work(simd, units)));
 
         if *ending == Ending::Route {
             let scores = (0..rows).map(|row| buffers.scores.row(row));
             self.routed.choose(scores, self.plan.shape.active_experts);
+        }
+    }
+}
+
+/// What the threads share while they multiply.
+struct Job<'a> {
+    order: Order<'a>,
+    routes: &'a Routes,
+    inputs: &'a Inputs,
+    outputs: Outputs<'a>,
+}
+
+impl Job<'_> {
+    #[inline(always)]
+    fn work<S: Simd>(&self, simd: S, mut units: Units) {
+        let format = self.outputs.project.matrix.format;
+        let multiply = routine(simd, format).expect("`Cpu::new` checked the formats");
+        let mut sums = [Sums([[0.0; TILE_ROWS]; 2]); MAX_ROWS];
+        while let Some(units) = units.claim(self.order.claim) {
+            for pass in self.order.passes(units) {
+                self.take_pass(simd, multiply, &pass, &mut sums);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take_pass<S: Simd>(&self, simd: S, multiply: Routine<S>, pass: &Pass, sums: &mut [Sums]) {
+        let (Self { order, inputs, outputs, .. }, group) = (self, pass.group);
+        let routes = &self.routes.routes[group.routes.clone()];
+        let sums = &mut sums[..pass.pairs.len() * routes.len()];
+        for (pair, sums) in pass.pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
+            sums.fill(outputs.biases(group.expert, order.tiles(pair)));
+        }
+        let (tiles, next) = (order.weights(pass), order.start(pass.next_item));
+        let format = outputs.project.matrix.format;
+        multiply(simd, &Product { format, tiles, next, inputs, group }, sums);
+        for (pair, sums) in pass.pairs.clone().zip(sums.chunks_exact_mut(routes.len())) {
+            // SAFETY: no other unit has these tiles of these rows.
+            unsafe { outputs.end(simd, order.tiles(pair), routes, sums) };
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Quantised {
 pub struct Quantiser {
     coding: Coding,
     largest: f32,
-    /// Each group's code for a weight of zero.
+    /// Each group's code for a weight of zero, unless the weights' offsets allow for it.
     zeros: [f32; 2],
     origin: u32,
     paired: bool,
@@ -61,11 +61,11 @@ impl Quantised {
 impl Quantiser {
     #[inline(always)]
     pub fn new<S: Simd>(_: S, coding: Coding) -> Self {
+        let zero = if coding.offsets { 0 } else { zero_code::<S>(&coding) };
         Self {
             coding,
             largest: pairing::largest_input(&coding).into(),
-            zeros: [0, 1]
-                .map(|group| (zero_code::<S>(&coding) << code_place(&coding, group)) as f32),
+            zeros: [0, 1].map(|group| (zero << code_place(&coding, group)) as f32),
             origin: dot_origin::<S>(&coding),
             paired: pairing::is_used::<S>(&coding),
         }

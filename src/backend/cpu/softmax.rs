@@ -164,39 +164,18 @@ impl Scratch {
         totals: &mut [f32],
     ) -> usize {
         let visible = &self.visible[first..self.visible.len().min(first + N)];
-        let origin = segment * SEGMENT;
+        let (count, origin) = (visible.len(), segment * SEGMENT);
         let within = |position: usize| position.clamp(origin, origin + SEGMENT) - origin;
-        let seen = within(visible[0].start)..within(visible[visible.len() - 1].end);
+        let seen = within(visible[0].start)..within(visible[count - 1].end);
         if seen.is_empty() {
-            return visible.len();
+            return count;
         }
         let pages = seen.start / LINE..seen.end.div_ceil(LINE);
+        let stretch = Stretch { context, first_page: origin / LINE, pages: pages.clone(), seen };
         let scores: &mut [[f32; SEGMENT]] = &mut self.scores.values_mut().as_chunks_mut().0[..N];
-
-        // While a page's keys are scored its values are fetched, and while those are weighed, the
-        // keys of the next segment.
         let pieces = self.head_dim / PIECE;
         let queries = &self.queries[first / TOGETHER * pieces..][..pieces];
-        let skipped = first % TOGETHER / N * N;
-        for page in pages.clone() {
-            let (keys, values) = context.page(origin / LINE + page);
-            for lane in (0..LINE).step_by(2 * S::LANES) {
-                let mut sums = [[simd.splat(0.0); 2]; N];
-                for (piece, (lines, queries)) in
-                    keys.as_chunks::<PIECE>().0.iter().zip(queries).enumerate()
-                {
-                    for (index, line) in lines.iter().enumerate() {
-                        prefetch(values.as_ptr().wrapping_add(piece * PIECE + index));
-                        add_line(simd, &mut sums, &line[lane..], |query| {
-                            queries[skipped + query][index]
-                        });
-                    }
-                }
-                for query in 0..N {
-                    store_pair(simd, sums[query], &mut scores[query][page * LINE + lane..]);
-                }
-            }
-        }
+        stretch.score::<S, N>(simd, queries, first % TOGETHER / N * N, scores);
 
         let width = self.partials.width();
         let partials = self.partials.values_mut();
@@ -210,30 +189,84 @@ impl Scratch {
             let tail = exponentiate(simd, &mut scores[all]);
             partials[(query + 1) * width - LINE..][..2].copy_from_slice(&tail);
         }
+        stretch.weigh::<S, N>(simd, scores, partials, width);
 
+        let totals = totals.chunks_exact_mut(width).take(count);
+        for (total, partial) in totals.zip(partials.chunks_exact(width)) {
+            Partial(total).merge(simd, partial);
+        }
+        count
+    }
+}
+
+/// The part of a segment that some queries see. While a page's keys are scored its values are
+/// fetched, and while those are weighed, the keys of the next segment.
+struct Stretch<'a> {
+    context: &'a Context<'a>,
+    /// The segment's, in the sequence.
+    first_page: usize,
+    /// Pages and positions, counted from the segment's start.
+    pages: Range<usize>,
+    seen: Range<usize>,
+}
+
+impl Stretch<'_> {
+    /// Scores whole pages, for `N` of the queries from `first` on.
+    #[inline(always)]
+    fn score<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        queries: &[[[f32; PIECE]; TOGETHER]],
+        first: usize,
+        scores: &mut [[f32; SEGMENT]],
+    ) {
+        for page in self.pages.clone() {
+            let (keys, values) = self.context.page(self.first_page + page);
+            for lane in (0..LINE).step_by(2 * S::LANES) {
+                let mut sums = [[simd.splat(0.0); 2]; N];
+                let pieces = keys.as_chunks::<PIECE>().0.iter().zip(queries);
+                for (piece, (lines, queries)) in pieces.enumerate() {
+                    for (index, line) in lines.iter().enumerate() {
+                        prefetch(values.as_ptr().wrapping_add(piece * PIECE + index));
+                        add_line(simd, &mut sums, &line[lane..], |query| {
+                            queries[first + query][index]
+                        });
+                    }
+                }
+                for query in 0..N {
+                    store_pair(simd, sums[query], &mut scores[query][page * LINE + lane..]);
+                }
+            }
+        }
+    }
+
+    /// Sums the values, times each query's `weights`, into its partial of `width`.
+    #[inline(always)]
+    fn weigh<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        weights: &[[f32; SEGMENT]],
+        partials: &mut [f32],
+        width: usize,
+    ) {
+        let Self { context, first_page, seen, .. } = self;
         for lane in (0..width - LINE).step_by(2 * S::LANES) {
             let mut sums = [[simd.splat(0.0); 2]; N];
             let lines = lane / LINE * PAGE_POSITIONS;
-            for page in pages.clone() {
-                let values = &context.page(origin / LINE + page).1[lines..][..PAGE_POSITIONS];
-                let ahead = context.keys_after(origin / LINE + page);
+            for page in self.pages.clone() {
+                let values = &context.page(first_page + page).1[lines..][..PAGE_POSITIONS];
+                let ahead = context.keys_after(first_page + page);
                 // Other positions of the page may hold anything, and zero times NaN is not zero.
                 for position in seen.start.max(page * LINE)..seen.end.min((page + 1) * LINE) {
                     prefetch(ahead.wrapping_add(lines + position % LINE));
                     let line = &values[position % LINE][lane % LINE..];
-                    add_line(simd, &mut sums, line, |query| scores[query][position % SEGMENT]);
+                    add_line(simd, &mut sums, line, |query| weights[query][position % SEGMENT]);
                 }
             }
             for query in 0..N {
                 store_pair(simd, sums[query], &mut partials[query * width + lane..]);
             }
         }
-
-        let totals = totals.chunks_exact_mut(width).take(visible.len());
-        for (total, partial) in totals.zip(partials.chunks_exact(width)) {
-            Partial(total).merge(simd, partial);
-        }
-        visible.len()
     }
 }
 

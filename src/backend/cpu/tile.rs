@@ -36,6 +36,7 @@ pub type Routine<S> = fn(S, &Product, &mut [Sums]);
 /// address a constant. Another pattern needs only a line here.
 pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
     const LINEAR: Levels = Levels::Linear { zero: 0 };
+    const CENTRE: Levels = Levels::Linear { zero: 128 };
     const TABLE5: Levels = Levels::Table([15; 16]);
     const TABLE8: Levels = Levels::Table([127; 16]);
     let coding = match format {
@@ -47,7 +48,7 @@ pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
     let fits = |pattern: Coding| {
         discriminant(&coding.levels) == discriminant(&pattern.levels)
             && code_bits(&coding) == code_bits(&pattern)
-            && (!coding.offsets || coding.levels == LINEAR)
+            && (!coding.offsets || coding.levels == pattern.levels)
             && Coding { levels: pattern.levels, ..coding } == pattern
     };
     macro_rules! patterns {
@@ -67,8 +68,8 @@ pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
             }
         })*};
     }
-    // Bits, levels, columns in a group, scales, and whether there are offsets, which
-    // go only with codes that count from zero.
+    // Bits, levels, columns in a group, scales, and whether there are offsets. With
+    // offsets the zero of the levels must match too.
     patterns! {
         2 LINEAR 16 TwoLevel true;
         3 LINEAR 16 TwoLevel false;
@@ -82,6 +83,7 @@ pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
         5 LINEAR 32 Half     true;
         5 LINEAR 32 TwoLevel true;
         6 LINEAR 16 TwoLevel false;
+        8 CENTRE 16 TwoLevel true;
         8 LINEAR 32 Half     false;
     }
     None

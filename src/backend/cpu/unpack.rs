@@ -20,18 +20,18 @@ pub const fn code_bits(coding: &Coding) -> usize {
 
 /// What [`Simd::dot`] multiplies by for a weight of zero.
 #[inline(always)]
-pub fn zero_code<S: Simd>(coding: &Coding) -> i32 {
+pub const fn zero_code<S: Simd>(coding: &Coding) -> i32 {
     let bits = code_bits(coding);
     let zero = match coding.levels {
-        Levels::Linear { zero } => zero.into(),
+        Levels::Linear { zero } => zero as i32,
         Levels::Table(_) => 1 << (bits - 1),
     };
-    zero - i32::from(sign_bias::<S>(bits))
+    zero - sign_bias::<S>(bits) as i32
 }
 
 /// What is taken from a code of `bits` to suit [`Simd::SIGNED_BYTES`].
 #[inline(always)]
-fn sign_bias<S: Simd>(bits: usize) -> u8 {
+const fn sign_bias<S: Simd>(bits: usize) -> u8 {
     if bits == 8 && S::SIGNED_BYTES { 128 } else { 0 }
 }
 

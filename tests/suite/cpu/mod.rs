@@ -8,7 +8,7 @@ use std::sync::Arc;
 use mica::backend::cpu::{Cpu, InstructionSet};
 use mica::backend::{Backend, PAGE_POSITIONS, Pick, Span, relative_error};
 use mica::model::plan::*;
-use mica::quant::{ENCODINGS, Format, Matrix};
+use mica::quant::{Coding, ENCODINGS, Encoding, Format, Levels, Matrix, Scales};
 
 use crate::support::{Features, NARROW, encoding, random_plan, random_plan_of, tokens};
 
@@ -44,6 +44,9 @@ fn assert_matches_twin(plan: &Plan, tokens: &[u32], share: f32, tolerance: f32, 
     let expected = twin::logits(plan, tokens);
     for set in InstructionSet::available() {
         let logits = run(&mut open(plan, 2, set), tokens, 150);
+        // One row has a routine of its own.
+        let alone = run(&mut open(plan, 2, set), &tokens[..1], 1);
+        assert!(logits.starts_with(&alone), "{label} on {set}: a row alone differs");
         assert_eq!(logits.len(), tokens.len() * plan.shape.vocabulary);
         let error = |(row, expected): (&[f32], &Vec<f32>)| relative_error(row, expected);
         let errors: Vec<_> =
@@ -68,17 +71,36 @@ fn fix_outputs(project: &mut Project, outputs: Vec<f32>) {
     project.bias = Some(outputs);
 }
 
+/// A plan with no layers.
+fn logits_alone(encoding: &Encoding) -> Plan {
+    let shape = Shape { layers: 0, width: 512, vocabulary: 263, ..NARROW };
+    let mut plan = random_plan_of(shape, encoding, Features::default());
+    // Round norm weights would put many inputs exactly between two int8 levels.
+    let uneven = (0..512).map(|column| 1.0 + (column as f32).sin() / 2.0);
+    projects(&mut plan).next().unwrap().input = Input::Normed(uneven.collect());
+    plan
+}
+
 #[test]
 fn every_format_multiplies_as_its_decoder_reads_it() {
     for encoding in &ENCODINGS {
-        let shape = Shape { layers: 0, width: 512, vocabulary: 263, ..NARROW };
-        let mut plan = random_plan_of(shape, encoding, Features::default());
-        // Round norm weights would put many inputs exactly between two int8 levels.
-        let uneven = (0..512).map(|column| 1.0 + (column as f32).sin() / 2.0);
-        projects(&mut plan).next().unwrap().input = Input::Normed(uneven.collect());
-        // In the odd row, one is still close enough to round the other way.
-        assert_matches_twin(&plan, &tokens(7), 0.8, 1e-5, encoding.name);
+        // In the odd row, an input is still close enough to round the other way.
+        assert_matches_twin(&logits_alone(encoding), &tokens(7), 0.8, 1e-5, encoding.name);
     }
+}
+
+#[test]
+fn byte_codes_with_offsets_multiply_as_their_decoder_reads_them() {
+    let (levels, scales) = (Levels::Linear { zero: 128 }, Scales::TwoLevel);
+    let format = Format::Coded(Coding { bits: 8, group: 16, levels, scales, offsets: true });
+    let mut plan = logits_alone(encoding("Q4_K"));
+    let matrix = &mut projects(&mut plan).next().unwrap().matrix;
+    // The mask keeps the f16 scales in each strip's header small.
+    let byte =
+        |at: usize| (at * at / 7) as u8 & if at % format.strip_bytes() < 64 { 0x8f } else { 0xff };
+    let bytes: Vec<u8> = (0..format.matrix_bytes(matrix.rows, matrix.columns)).map(byte).collect();
+    *matrix = Matrix::new(format, [1, matrix.rows, matrix.columns], bytes.into()).unwrap();
+    assert_matches_twin(&plan, &tokens(7), 0.8, 1e-5, "bytes with offsets");
 }
 
 #[test]
