@@ -52,6 +52,8 @@ pub const REQUEST_BYTES: usize = 4 * MIB;
 /// How long a client of the server may take to send its body.
 pub const UPLOAD_TIME: Duration = Duration::from_secs(60);
 pub const STOP_STRINGS: usize = 64;
+/// The JSON objects in the schema of a response or of a tool.
+pub const SCHEMA_OBJECTS: usize = 10_000;
 
 // What a model, a tool or a server sends back.
 

@@ -2,18 +2,19 @@
 
 mod pass;
 mod router;
+mod schemas;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::event::{Event, Finish, Outcome, Usage};
 use super::model::{BadRequest, Model, ModelInfo, Request};
 use crate::backend::Notice;
 use crate::chat::{Prompter, ToolChoice, one_line_schema};
 use crate::engine::grammar::{Grammar, Grammars};
-use crate::engine::{Engine, common_length};
+use crate::engine::{Constraint, Engine, common_length};
 use crate::model::Tokenizer;
 use crate::tools::Cancel;
 
@@ -53,7 +54,12 @@ impl Local {
     /// The grammar of the response, after what there is of it already.
     fn response_grammar(&self, request: &Request, so_far: &str) -> Result<Option<Grammar>> {
         let Some(schema) = &request.schema else { return Ok(None) };
-        let grammar = self.grammars()?.compile_schema(one_line_schema(schema, false));
+        let grammars = self.grammars()?;
+        let grammar = schemas::compile([schema], || {
+            let mut grammar = grammars.compile_schema(one_line_schema(schema, false))?;
+            ensure!(grammar.mask().is_ok(), "no JSON can be written for it");
+            Ok(grammar)
+        });
         let grammar = grammar
             .map_err(|error| BadRequest(format!("the schema cannot be enforced: {error}")))?;
         let unfit = || BadRequest("the reply so far does not match the schema".into());
@@ -93,10 +99,10 @@ impl Model for Local {
     ) -> Result<Outcome> {
         let passes = Passes::new(&self.prompter, request, true, self.engine.context())?;
         let so_far = passes.continued.as_ref().map_or("", |reply| &reply.content);
-        let mut schema = self.response_grammar(request, so_far)?;
         // Whichever prompt comes to be used, a conversation that is too long fails now.
         let mut calling = passes.calling()?;
         let answering = passes.answering()?;
+        let mut schema = self.response_grammar(request, so_far)?;
 
         let offered = !request.tools.is_empty() && request.chat.tool_choice != ToolChoice::None;
         if offered && !passes.takes_tools() && self.told_of_tools.set(()).is_ok() {

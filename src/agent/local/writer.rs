@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::pass::{Offer, Pass};
-use super::{Local, router};
+use super::{Local, router, schemas};
 use crate::agent::event::{Event, Finish, Usage};
 use crate::agent::model::{BadRequest, Request};
 use crate::chat::{CallShape, Dialect, Piece, Role, Splitter, Zone, call_grammar, name_grammar};
@@ -271,7 +271,9 @@ impl<'a> Writer<'a> {
         let mut grammar = None;
         if !tools.is_empty() {
             let lark = call_grammar(offer.form, &tools, !offer.required);
-            let compiled = self.local.grammars()?.compile(lark);
+            let (grammars, used) =
+                (self.local.grammars()?, tools.iter().map(|tool| &tool.parameters));
+            let compiled = schemas::compile(used, || grammars.compile(lark));
             let unfit =
                 |error| BadRequest(format!("the tools' schemas cannot be enforced: {error}"));
             grammar = compiled.map_err(unfit)?.after(so_far);

@@ -1,6 +1,6 @@
 //! How the local model steers a reply.
 
-use mica::agent::{Cancel, Event, Finish, Model, Options};
+use mica::agent::{BadRequest, Cancel, Event, Finish, Model, Options, Request};
 use mica::chat::{Document, Message};
 use serde_json::json;
 
@@ -140,6 +140,31 @@ fn a_schema_binds_the_response_and_leaves_the_reasoning_free() {
 
     let schema = Some(json!({"type": "array", "uniqueItems": true}));
     assert!(ask(&puppet, Options { schema, ..options(&[]) }).0.error().contains("uniqueItems"));
+}
+
+#[test]
+fn a_long_chain_of_references_is_compiled_or_refused_and_so_is_a_circle() {
+    let chain = |links: usize| {
+        let link = |at: usize| json!({"$ref": format!("#/$defs/{at}")});
+        let mut schema = link(0);
+        schema["$defs"] = (0..links).map(|at| (at.to_string(), link(at + 1))).collect();
+        schema["$defs"][links.to_string()] = json!({"const": 7});
+        schema
+    };
+    let puppet = Puppet::granite(&[]);
+    // With no question for the schema to be quoted in, the prompt stays short.
+    let answer = |schema| {
+        let Options { chat, sampling, .. } = options(&["chat.think=false"]);
+        let request = Request::new(vec![Message::system("Go")], chat, sampling);
+        let (request, mut reply) =
+            (Request { schema: Some(schema), ..request }, Message::default());
+        let mut add = |event: Event| event.piece().iter().for_each(|piece| reply.add(piece));
+        let outcome = puppet.model.reply(&request, &Cancel::default(), &mut add);
+        outcome.map_or_else(|error| error.downcast::<BadRequest>().unwrap().0, |_| reply.content)
+    };
+    assert_eq!(answer(chain(9_990)), "7");
+    assert!(answer(chain(10_000)).ends_with("at most 10000 objects"));
+    assert!(answer(json!({"$ref": "#"})).ends_with("no JSON can be written for it"));
 }
 
 #[test]
