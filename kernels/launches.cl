@@ -1,4 +1,5 @@
-// The kernels, as macros that the host instantiates for each kind of step in the plan.
+// The kernels. Most are macros that the host instantiates for each kind of step in the plan. For
+// each of the others that it wants, here or elsewhere, it defines WANTS_ and the name.
 
 typedef union {
     FewLocal project;
@@ -63,6 +64,13 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
         norm_row(KIND(number), step, MEMORY, &sum);    \
     }
 
+// Turns the input of many rows into what this path multiplies. One work-item to a row of a block.
+#define RECODE_KERNEL(number)                                                                   \
+    KERNEL(PANEL_ROWS / LANES) recode_##number(STEP_PARAMETERS) {                               \
+        global uint4 *blocks = (global uint4 *)input_of(KIND(number), MEMORY);                  \
+        recode_strips(blocks + get_group_id(0) * (PANEL_BLOCK_BYTES / 16) + item());            \
+    }
+
 #define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes) \
     KERNEL(warps) project_many_##number##_##variant(STEP_PARAMETERS) {                         \
         typedef struct {                                                                       \
@@ -75,20 +83,19 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
                      (local uchar *)shared, shared->signals);                                  \
     }
 
-#define ATTEND_KERNELS(number)                                             \
+#define ATTEND_MANY_KERNEL(number)                                         \
     KERNEL(ATTEND_WARPS) attend_many_##number(STEP_PARAMETERS) {           \
         local AttendLocal shared;                                          \
         AttendJob job = attend_job(KIND(number), MEMORY, get_group_id(0)); \
         attend_keys(KIND(number), true, step, MEMORY, job, &shared, 0);    \
-    }                                                                      \
-    KERNEL(FEW_WARPS) merge_few_##number(STEP_PARAMETERS) {                \
-        merge_splits(KIND(number), false, MEMORY);                         \
-    }                                                                      \
-    KERNEL(FEW_WARPS) merge_many_##number(STEP_PARAMETERS) {               \
-        merge_splits(KIND(number), true, MEMORY);                          \
     }
 
-#if RESIDENT
+#define MERGE_KERNEL(number, rows, many)                       \
+    KERNEL(FEW_WARPS) merge_##rows##_##number(STEP_PARAMETERS) { \
+        merge_splits(KIND(number), many, MEMORY);              \
+    }
+
+#ifdef WANTS_resident
 
 typedef struct {
 #if RING_SLOTS

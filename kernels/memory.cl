@@ -1,6 +1,32 @@
 // What the host describes, and where each value lies. The structs mirror those in the host's
 // `layout.rs` and `batch.rs`; `quant/format.rs` defines the layout of weights.
 
+// Memory that is local or global. OpenCL C 1.2 has no pointer that can be either, so this holds
+// both and a constant that says which.
+typedef struct {
+    bool is_local;
+    local const uchar *near;
+    global const uchar *far;
+} Bytes;
+
+INLINE Bytes local_bytes(local const void *at) {
+    Bytes bytes = {true, (local const uchar *)at, 0};
+    return bytes;
+}
+
+INLINE Bytes global_bytes(global const void *at) {
+    Bytes bytes = {false, 0, (global const uchar *)at};
+    return bytes;
+}
+
+INLINE Bytes skip(Bytes bytes, uint count) {
+    return bytes.is_local ? local_bytes(bytes.near + count) : global_bytes(bytes.far + count);
+}
+
+#define LOAD(type, bytes, at)                                      \
+    ((bytes).is_local ? *(local const type *)((bytes).near + (at)) \
+                      : *(global const type *)((bytes).far + (at)))
+
 enum { CODED, F32, F16, BF16 };
 enum { HALF_SCALES, EXPONENT_SCALES, TWO_LEVEL_SCALES };
 
@@ -24,10 +50,11 @@ typedef struct {
     uint tiles, columns, tile_bytes;
     bool routed;  // the matrix has several experts
     bool biased;  // it has a bias, or attention has sinks
-    uint first;   // its first output's place among the heads
+    uint first;   // its first output's place among all of them, or among the heads
+    bool is_piece;  // it has only some of a matrix's rows
     uint window;  // 0 sees everything
     float scale, alpha, limit;
-    uint job_tiles, unit_blocks;  // see project_few.cl
+    uint job_tiles, unit_blocks;  // see jobs.cl
 } Kind;
 
 typedef struct {
@@ -73,7 +100,7 @@ typedef struct {
 #define MEMORY_PARAMETERS                                                                       \
     const Batch batch, global uint *tables, global const float *vectors, global uchar *scratch, \
         global ushort *cache, global float *logits
-#define STEP_PARAMETERS MEMORY_PARAMETERS, const Step step, global const uchar *arena
+#define STEP_PARAMETERS MEMORY_PARAMETERS, const Step step, global const uchar *RESTRICT arena
 #define MEMORY ((Memory){batch, tables, vectors, scratch, cache, logits})
 
 // One of the activation buffers, whose shapes are listed in `layout.rs`.
@@ -108,6 +135,8 @@ INLINE uint batch_row(const Kind kind, Memory memory, uint row) {
 #define PASS_BLOCK_BYTES (FEW_ROWS * ROW_BLOCK_BYTES)
 
 // For many, rows form panels of 64, and a panel is cut into strips of 8 columns.
+#define PANEL_BLOCK_BYTES (PANEL_ROWS * ROW_BLOCK_BYTES)
+
 INLINE uint input_index(const bool many, const uint columns, uint row, uint column) {
     if (many) {
         uint panel = row / PANEL_ROWS * PANEL_ROWS * columns;
@@ -175,3 +204,7 @@ INLINE Unit later_block(const Format format, Unit unit, uint blocks) {
     unit.blocks = skip(unit.blocks, blocks * format.block_bytes);
     return unit;
 }
+
+#define EACH_BLOCK(block)                                       \
+    UNROLLED_FOR (uint block = 0; block < UNIT_BLOCKS; block++) \
+        if (block < kind.unit_blocks)

@@ -7,9 +7,11 @@ INLINE uint2 words(Unit unit, uint pair, uint word) {
     return LOAD(uint2, unit.blocks, word * WORD_BYTES + 8 * pair);
 }
 
+// A plane's bits of a slice's codes, each where it belongs in its byte.
 INLINE uint2 plane_codes(const uint bits, const uint first, Unit unit, uint pair, uint slice) {
     uint2 packed = words(unit, pair, first + slice * bits / 8);
-    return (packed >> (slice * bits % 8) & 0x01010101u * ((1u << bits) - 1)) << first;
+    packed = first ? rotate(packed, (uint2)(first - slice * bits % 8)) : packed >> slice * bits % 8;
+    return packed & 0x01010101u * ((1u << bits) - 1 << first);
 }
 
 // The four codes of a slice, one to a byte.
@@ -43,6 +45,22 @@ INLINE float2 factors(const Format format, const bool offset, Unit unit, uint pa
     return outer * (float2)((char)stored, (char)(stored >> 8));
 }
 
+INLINE float2 scales(const Format format, Unit unit, uint pair, uint side) {
+    return format.type == CODED ? factors(format, false, unit, pair, side) : 1;
+}
+
+// Minus zero is the one number whose addition a compiler may leave out.
+INLINE float2 offsets(const Format format, Unit unit, uint pair, uint side) {
+    return format.offsets ? factors(format, true, unit, pair, side) : -0.0f;
+}
+
+// The sum of each side's factors times its values.
+INLINE float2 scaled(const Format format, float2 first_factors, float2 second_factors, float2 first,
+                     float2 second) {
+    return format.group == 16 ? first_factors * first + second_factors * second
+                              : first_factors * (first + second);
+}
+
 // Two adjacent columns of a float format, starting at column `2 * columns`: the even row's, then
 // the odd's.
 INLINE float4 float_columns(const Format format, Unit unit, uint pair, uint columns) {
@@ -56,33 +74,47 @@ INLINE float4 float_columns(const Format format, Unit unit, uint pair, uint colu
         (uint4)(both.x << 16, both.x & 0xffff0000u, both.y << 16, both.y & 0xffff0000u));
 }
 
+// The entry for the code in the low four bits.
+INLINE uint table_entry(const Format format, uint code) {
+    uint low = code & 4 ? format.table[1] : format.table[0];
+    uint high = code & 4 ? format.table[3] : format.table[2];
+    return (code & 8 ? high : low) >> 8 * (code & 3) & 255;
+}
+
+// The level of the code in the low byte. 2^23 + code is built from its bits, which is quicker than
+// a conversion on most GPUs.
 INLINE float level(const Format format, uint code) {
-    if (format.tabled) {
-        uint low = code & 4 ? format.table[1] : format.table[0];
-        uint high = code & 4 ? format.table[3] : format.table[2];
-        code = (code & 8 ? high : low) >> 8 * (code & 3) & 255;
-    }
-    // 2^23 + code, built from its bits: quicker than a conversion on most GPUs.
+    code = format.tabled ? table_entry(format, code) : code & 255;
     return as_float(0x4b000000u | code) - (0x1p23f + format.zero);
 }
 
-INLINE float4 levels(const Format format, uint packed) {
-    return (float4)(level(format, packed & 255), level(format, packed >> 16 & 255),
-                    level(format, packed >> 8 & 255), level(format, packed >> 24));
+// Columns 2 * part + {0, 1} of a side, or with `far` the two that are eight later: the even row's
+// levels, then the odd's. A float is its own level.
+INLINE float4 two_levels(const Format format, Unit unit, uint pair, uint part, uint side, uint far) {
+    if (format.type != CODED) return float_columns(format, unit, pair, 8 * side + 4 * far + part);
+    uint2 packed = codes(format, unit, pair, 2 * part + side) >> 8 * far;
+    return (float4)(level(format, packed.x), level(format, packed.x >> 16), level(format, packed.y),
+                    level(format, packed.y >> 16));
 }
 
-// The weights of slice `2 * part + side`: columns 2 * part + {0, 1, 8, 9} of that side.
-INLINE float8 slice_weights(const Format format, Unit unit, uint pair, uint part, uint side) {
+// Slice `2 * part + side`: columns 2 * part + {0, 1, 8, 9} of that side.
+INLINE float8 slice_levels(const Format format, Unit unit, uint pair, uint part, uint side) {
+    float4 near = two_levels(format, unit, pair, part, side, 0);
+    float4 far = two_levels(format, unit, pair, part, side, 1);
+    return (float8)(near.lo, far.lo, near.hi, far.hi);
+}
+
+// The columns of `two_levels`, as the weights of one row. A row's codes are chosen before they are
+// converted, so that the other's are not.
+INLINE float2 two_weights(const Format format, Unit unit, uint row, uint part, uint side, uint far) {
+    uint pair = row / 2;
     if (format.type != CODED) {
-        float4 near = float_columns(format, unit, pair, 8 * side + part);
-        float4 far = float_columns(format, unit, pair, 8 * side + part + 4);
-        return (float8)(near.lo, far.lo, near.hi, far.hi);
+        float4 both = two_levels(format, unit, pair, part, side, far);
+        return row % 2 ? both.hi : both.lo;
     }
-    uint2 packed = codes(format, unit, pair, 2 * part + side);
-    float2 scale = factors(format, false, unit, pair, side);
-    float8 weights =
-        (float8)(levels(format, packed.x) * scale.x, levels(format, packed.y) * scale.y);
-    if (!format.offsets) return weights;
-    float2 offset = factors(format, true, unit, pair, side);
-    return weights + (float8)((float4)offset.x, (float4)offset.y);
+    uint2 both = codes(format, unit, pair, 2 * part + side);
+    uint packed = (row % 2 ? both.y : both.x) >> 8 * far;
+    float4 factors = (float4)(scales(format, unit, pair, side), offsets(format, unit, pair, side));
+    float2 own = row % 2 ? factors.yw : factors.xz;
+    return (float2)(level(format, packed), level(format, packed >> 16)) * own.x + own.y;
 }

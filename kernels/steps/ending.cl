@@ -31,7 +31,7 @@ INLINE Ending prepare_ending(const Kind kind, const bool many, Memory memory, ui
     Ending ending = {row, kind.first + output, weight, bias};
     if (kind.ending == ROTATE) return with_turn(ending, memory);
     if (kind.ending == RESIDUAL && !(many && kind.routed)) {
-        ending.operand = SCRATCH(float2, memory, RESIDUAL)[(row * WIDTH + output) / 2];
+        ending.operand = SCRATCH(float2, memory, RESIDUAL)[(row * WIDTH + ending.output) / 2];
     }
     return ending;
 }

@@ -4,7 +4,8 @@
 #define NORM_SHARE CEIL_DIV(WIDTH / 4, NORM_ITEMS)
 
 typedef struct {
-    float slots[SUM_SLOTS(FEW_WARPS)];
+    LaneRoom room;
+    float slots[FEW_WARPS];
 } WarpSums;
 
 INLINE global const float4 *residual_row(const Kind kind, Memory memory, uint row) {
@@ -17,7 +18,8 @@ INLINE global const float4 *norm_weights(Step step, Memory memory) {
 
 // One over the root mean square of a row, of which `count` warps from `first` hold the `squares`.
 INLINE float norm_scale(float squares, uint first, uint count, local WarpSums *sums) {
-    sum_each_warp(FEW_WARPS, sums->slots, squares);
+    squares = reduce(SUM, LANES, &sums->room, squares);
+    if (lane() == 0) sums->slots[warp()] = squares;
     sync_step();
     float total = 0;
     UNROLLED_FOR (uint i = 0; i < FEW_WARPS; i++) total += i < count ? sums->slots[first + i] : 0;

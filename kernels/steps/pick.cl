@@ -70,6 +70,8 @@ INLINE float lane_of(float4 four, uint i) {
     return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w;
 }
 
+#ifdef WANTS_pick
+
 // Writes a token for each output, and after them the counter of a resident launch.
 KERNEL(PICK_WARPS)
 pick(global float *logits, const Picks some, global const uint *lists, global const uint *tables,
@@ -126,3 +128,5 @@ pick(global float *logits, const Picks some, global const uint *lists, global co
     if (item() == 0) tokens[output] = token;
     if (get_global_id(0) == 0) tokens[some.outputs] = tables[0];
 }
+
+#endif

@@ -49,24 +49,19 @@ INLINE float2 total_of(const Kind kind, local const float2 *sums) {
     return totals[0] + totals[1];
 }
 
-#define EACH_BLOCK(block)                                       \
-    UNROLLED_FOR (uint block = 0; block < UNIT_BLOCKS; block++) \
-        if (block < kind.unit_blocks)
-
 INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.unit < run.end; }
 
 // The input for one of a run's units. Past the end it loads the last again, which is cheaper than a
 // branch.
-INLINE void load_inputs(const Kind kind, Memory memory, Job job, Run run, uint unit,
-                        local const FewLocal *shared, FewInput *inputs) {
+INLINE void load_input(const Kind kind, Memory memory, Job job, Run run, uint unit,
+                        local const FewLocal *shared, FewInput *input) {
     uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
     Bytes start =
         kind.input == FROM_NORM
             ? local_bytes(shared->staged)
             : global_bytes(input_of(kind, memory) + input_index(false, kind.columns, row, 0));
     start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
-    EACH_BLOCK (block)
-        inputs[block] = load_few_input(skip(start, block * PASS_BLOCK_BYTES), job.rows);
+    load_few_input(kind, start, job.rows, input);
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
@@ -93,19 +88,16 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         FewSums sums = {0};
         Ending ending = {0};
-        FewInput inputs[UNIT_BLOCKS] = {0};
+        FewInput input = {0};
         if (is_staged && !waits_late && (!grid || staged_row != job.first_row)) {
             stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
             staged_row = job.first_row;
         }
 
         ROLLED_FOR (uint i = 0; i < longest_run(kind); i++, run.unit++) {
-            Fragment fragments[UNIT_BLOCKS] = {0};
+            FewWeights weights = {0};
             Unit unit = take_unit(kind, run, grid);
-            if (has_unit(kind, run))
-                EACH_BLOCK (block)
-                    fragments[block] =
-                        unpack_fragment(kind.format, later_block(kind.format, unit, block));
+            if (has_unit(kind, run)) unpack_few(kind, unit, &weights);
             bool ends_step =
                 i + 1 == longest_run(kind) && index + get_num_groups(0) >= job_count(kind, memory);
             if (i > 0 && ends_step && !step.has_sequel) hold_feeder(grid);
@@ -118,18 +110,18 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
                     stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
                     staged_row = job.first_row;
                 }
-                if (!is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
+                if (!is_staged) load_input(kind, memory, job, run, run.unit, shared, &input);
             }
             // An input in global memory is loaded a unit ahead, to arrive while that unit is
             // unpacked.
-            if (is_staged) load_inputs(kind, memory, job, run, run.unit, shared, inputs);
-            if (has_unit(kind, run))
-                EACH_BLOCK (block) multiply_few(&sums, fragments[block], inputs[block], job.rows);
+            if (is_staged) load_input(kind, memory, job, run, run.unit, shared, &input);
+            if (MULTIPLIES_TOGETHER || has_unit(kind, run))
+                multiply_few(kind, &sums, &weights, &input, job.rows, &shared->squares.room);
             if (!is_staged && i + 1 < longest_run(kind))
-                load_inputs(kind, memory, job, run, run.unit + 1, shared, inputs);
+                load_input(kind, memory, job, run, run.unit + 1, shared, &input);
         }
 
-        store_few_sums(&sums, shared->sums[turn] + warp() * WARP_SUMS);
+        store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);
         sync_step();
         if (has_ending(kind, job))
             finish_ending(kind, false, step, memory, ending, total_of(kind, shared->sums[turn]));

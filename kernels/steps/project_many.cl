@@ -8,8 +8,6 @@ typedef struct {
     uint stage_bytes;  // the panels' share of the input, then a unit for each warp
 } Tiling;
 
-#define PANEL_BLOCK_BYTES (PANEL_ROWS * BLOCK_COLUMNS * 2)
-
 INLINE uint unit_bytes(const Kind kind, const Tiling tiling) {
     return kind.format.header_bytes + tiling.stage_blocks * kind.format.block_bytes;
 }
@@ -42,28 +40,23 @@ INLINE void start_stage(const Kind kind, const Tiling tiling, global const uchar
     close_copies();
 }
 
-// Where in a panel a lane's rows lie.
-INLINE int lane_row(int i) { return i / 2 * 8 + 2 * quarter() + i % 2; }
-
 INLINE void end_panel(const Kind kind, Step step, Memory memory, const PanelSums *sums,
-                      uint first_row, int rows, uint expert, uint output) {
-    float2 bias = bias_of(kind, step, memory, expert, output);
-    // A lane has 16 rows. What their endings read is loaded eight at a time.
-    UNROLLED_FOR (int first = 0; first < 16; first += 8) {
+                      uint first_row, uint rows, uint expert, uint first_output) {
+    // A lane has 16 pairs. What their endings read is loaded eight at a time, for padding rows too.
+    UNROLLED_FOR (uint first = 0; first < 16; first += 8) {
         Ending endings[8];
-        UNROLLED_FOR (int i = 0; i < 8; i++) {
-            int row = lane_row(first + i);
-            uint place = first_row + min(row, rows - 1);
+        UNROLLED_FOR (uint i = 0; i < 8; i++) {
+            uint row = pair_row(first + i), output = first_output + pair_output(first + i);
+            // The table of rows has no padding.
+            uint place = first_row + (kind.ending == ROTATE ? min(row, rows - 1) : row);
             float weight = kind.routed ? SCRATCH(float, memory, PLACE_WEIGHTS)[place] : 1;
+            float2 bias = bias_of(kind, step, memory, expert, output);
             endings[i] = prepare_ending(kind, true, memory, place, output, weight,
                                         sums_routes(kind) ? weight * bias : bias);
         }
-        UNROLLED_FOR (int i = 0; i < 8; i++) {
-            int row = lane_row(first + i);
-            float4 octet = sums->octets[(first + i) / 2];
-            if (row < rows)
-                finish_ending(kind, true, step, memory, endings[i], i % 2 ? octet.yw : octet.xz);
-        }
+        UNROLLED_FOR (uint i = 0; i < 8; i++)
+            if (pair_row(first + i) < rows)
+                finish_ending(kind, true, step, memory, endings[i], pair_sums(sums, first + i));
     }
 }
 
@@ -91,7 +84,7 @@ INLINE void project_many(const Kind kind, const Tiling tiling, Step step, Memory
         start_stage(kind, tiling, input, weights, stage * tiling.stage_blocks,
                     stages + stage * tiling.stage_bytes, signals + stage);
     PanelSums sums[MOST_PANELS];
-    UNROLLED_FOR (uint i = 0; i < 8 * MOST_PANELS; i++) sums[i / 8].octets[i % 8] = 0;
+    UNROLLED_FOR (uint panel = 0; panel < MOST_PANELS; panel++) clear_panel(sums + panel);
     uint now = 0, later = ahead, round = 0;
     ROLLED_FOR (uint block = 0; block < kind.columns / BLOCK_COLUMNS;
                 block += tiling.stage_blocks) {
@@ -115,6 +108,6 @@ INLINE void project_many(const Kind kind, const Tiling tiling, Step step, Memory
         int rows = (int)share.rows - (int)(panel * PANEL_ROWS);
         if (tile < kind.tiles && rows > 0)
             end_panel(kind, step, memory, sums + panel, first_row + panel * PANEL_ROWS, rows,
-                      share.expert, tile * TILE_ROWS + 2 * quad());
+                      share.expert, tile * TILE_ROWS);
     }
 }

@@ -28,7 +28,7 @@ INLINE float route_weight(local const Route *routes, uint route) {
     return native_divide(native_exp(routes[route].score - routes[0].score), total);
 }
 
-#if EXPERTS > 1
+#ifdef WANTS_draw_tickets
 
 // A route, and how many rows took its expert before it.
 typedef struct {

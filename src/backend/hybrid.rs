@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::cpu::Cpu;
-use super::opencl::{self, OpenCl, Tuning};
+use super::opencl::{self, OpenCl, Opening};
 use super::placement::Split;
 use super::{Backend, Pick, Span};
 
@@ -23,16 +23,11 @@ pub struct Hybrid {
 impl Hybrid {
     pub fn open(split: Split, device: &'static opencl::Device, threads: usize) -> Result<Self> {
         let (cpu_percent, gpu_steps) = (split.cpu_percent(), split.gpu.steps.len());
+        let mut opening = Opening::new(&split.gpu, device)?;
         // A resident launch cannot stop half-way.
-        let tunings = Tuning::candidates(&device.limits, split.gpu.shape.head_dim)?;
-        let tunings = tunings.into_iter().map(|tuning| Tuning { resident: false, ..tuning });
+        opening.tunings.iter_mut().for_each(|tuning| tuning.resident = false);
         Ok(Self {
-            gpu: OpenCl::open_with(
-                &Arc::new(split.gpu),
-                device,
-                tunings.collect(),
-                &opencl::kept_programs()?,
-            )?,
+            gpu: opening.open()?,
             cpu: Cpu::new(Arc::new(split.cpu), threads)?,
             gpu_steps,
             handovers: split.handovers,

@@ -10,6 +10,7 @@ pub mod opencl;
 mod pick;
 pub mod placement;
 mod select;
+pub mod specimen;
 
 use std::time::Duration;
 

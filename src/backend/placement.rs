@@ -98,8 +98,7 @@ impl Block<'_> {
     }
 
     fn can_run(&self, shape: &Shape, room: Room) -> bool {
-        let fits = self.steps.iter().all(|step| weight_bytes(step) <= room.largest_buffer);
-        fits && (!self.has_experts() || shape.active_experts <= room.most_active_experts)
+        !self.has_experts() || shape.active_experts <= room.most_active_experts
     }
 
     fn names(&self) -> Vec<String> {

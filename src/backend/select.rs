@@ -4,13 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::cpu::Cpu;
 use super::hybrid::Hybrid;
-use super::opencl::{self, OpenCl};
+use super::opencl::{self, Class, OpenCl, Opening};
 use super::{Backend, placement};
 use crate::model::Plan;
 
@@ -107,7 +107,7 @@ fn open_gpu(
         room,
         settings.cpu_pattern()?.as_ref(),
     )? {
-        None => Box::new(OpenCl::open(plan, device)?),
+        None => Box::new(open_whole(plan, settings, device)?),
         Some(split) => {
             if split.is_short_of_room {
                 let (name, percent) = (&device.name, split.cpu_percent());
@@ -122,6 +122,19 @@ fn open_gpu(
         is_cpu: false,
         notices: notices.into_iter().map(Notice::Slower).collect(),
     })
+}
+
+/// `auto` does not take a GPU that its first use finds slower than the CPU.
+fn open_whole(plan: &Plan, settings: &Settings, device: &'static opencl::Device) -> Result<OpenCl> {
+    let opening = Opening::new(plan, device)?;
+    let is_open_choice = settings.device == Device::Auto && device.limits.class != Class::Discrete;
+    let beats_cpu = || match is_open_choice.then(|| opening.cpu_lead()).flatten() {
+        Some(lead) => bail!("the CPU is {lead:.1} times as fast; --device opencl uses it anyway"),
+        None => Ok(()),
+    };
+    beats_cpu()?;
+    let opened = opening.open()?;
+    beats_cpu().map(|()| opened)
 }
 
 pub fn open_cpu(plan: &Arc<Plan>, settings: &Settings) -> Result<Box<dyn Backend>> {

@@ -29,6 +29,17 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// One that takes every launch that a single row can.
+    pub fn of_one_row() -> Self {
+        Self {
+            rows: 1,
+            outputs: 1,
+            query_tiles: 1,
+            key_splits: MOST_SPLITS as u32,
+            ..Self::default()
+        }
+    }
+
     pub fn encode(spans: &[Span], layout: &Layout, leading_steps: usize) -> (Self, Vec<u32>) {
         let Layout { shape, tuning, .. } = layout;
         let row_count: usize = spans.iter().map(|span| span.tokens.len()).sum();

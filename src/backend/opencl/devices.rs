@@ -3,11 +3,16 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use opencl3::context::Context;
 use opencl3::device::{self as cl, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU};
 use opencl3::platform::get_platforms;
 use serde::Serialize;
+
+use super::hardware::{Hardware, Report};
+
+/// `CL_DEVICE_SUB_GROUP_SIZES_INTEL`, which the binding lacks.
+const SUBGROUP_WIDTHS: u32 = 0x4108;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -24,6 +29,8 @@ pub struct Device {
     pub name: String,
     pub platform: String,
     pub driver: String,
+    pub version: String,
+    pub extensions: String,
     #[serde(flatten)]
     pub limits: Limits,
     #[serde(skip)]
@@ -41,8 +48,8 @@ pub struct Limits {
     pub local_memory: usize,
     pub compute_units: usize,
     pub largest_group: usize,
-    /// NVIDIA's compute capability times ten, where its own driver runs the device.
-    pub capability: Option<u32>,
+    #[serde(flatten)]
+    pub hardware: Hardware,
 }
 
 /// Every device of every installed driver; none if there is no OpenCL library.
@@ -91,21 +98,31 @@ pub fn advice() -> &'static str {
 impl Limits {
     /// Typical limits for a compiler target: `sm_86`, `gfx1100`, `intel` or `portable`.
     pub fn of_target(target: &str) -> Result<Self> {
-        let target = target.to_ascii_lowercase();
+        let name = &*target.to_ascii_lowercase();
         let capability =
-            target.strip_prefix("sm_").and_then(|digits| digits.trim_end_matches('a').parse().ok());
-        let is_known = capability.is_some()
-            || target.starts_with("gfx")
-            || ["intel", "portable"].contains(&&*target);
-        ensure!(is_known, "{target:?} is not a target; try sm_90, gfx1100, intel or portable");
+            name.strip_prefix("sm_").and_then(|digits| digits.trim_end_matches('a').parse().ok());
+        let plain = Report { name, capability, ..Report::default() };
+        let (report, local_kibibytes, compute_units, largest_group) = match name {
+            _ if capability.is_some() => (plain, 48, 132, 1024),
+            _ if name.starts_with("gfx") => {
+                (Report { extensions: "cl_amd_device_attribute_query", ..plain }, 64, 48, 256)
+            }
+            "intel" => {
+                let extensions = "cl_intel_subgroups cl_khr_integer_dot_product";
+                let (vendor, version, subgroup_widths) = (0x8086, "OpenCL 3.0", &[8, 16, 32][..]);
+                (Report { vendor, version, extensions, subgroup_widths, ..plain }, 64, 96, 256)
+            }
+            "portable" => (plain, 32, 48, 256),
+            _ => bail!("{target:?} is not a target; try sm_90, gfx1100, intel or portable"),
+        };
         Ok(Self {
             class: Class::Discrete,
             memory: u64::MAX,
             largest_buffer: 4 << 30,
-            local_memory: if capability.is_some() { 48 << 10 } else { 32 << 10 },
-            compute_units: if capability == Some(90) { 132 } else { 48 },
-            largest_group: if capability.is_some() { 1024 } else { 256 },
-            capability,
+            local_memory: local_kibibytes << 10,
+            compute_units,
+            largest_group,
+            hardware: Hardware::of(&report),
         })
     }
 }
@@ -121,12 +138,24 @@ impl Device {
         };
         let capability =
             id.compute_capability_major_nv().ok().zip(id.compute_capability_minor_nv().ok());
-        // AMD's own name for a device is its architecture, such as gfx1100.
-        let board = id.board_name_amd().ok().filter(|name| !name.is_empty());
+        let (name, version, extensions) = (id.name()?, id.version()?, id.extensions()?);
+        let widths = id.get_data(SUBGROUP_WIDTHS).unwrap_or_default();
+        let hardware = Hardware::of(&Report {
+            platform: &platform,
+            vendor: id.vendor_id()?,
+            name: &name,
+            version: &version,
+            extensions: &extensions,
+            capability: capability.map(|(major, minor)| 10 * major + minor),
+            subgroup_widths: &bytemuck::pod_collect_to_vec(&widths),
+        });
         Ok(Self {
-            name: board.map_or_else(|| id.name(), Ok)?,
+            // AMD's own name for a device is its instruction set, such as gfx1100.
+            name: id.board_name_amd().ok().filter(|board| !board.is_empty()).unwrap_or(name),
             platform,
             driver: id.driver_version()?,
+            version,
+            extensions,
             limits: Limits {
                 class,
                 memory: id.global_mem_size()?,
@@ -134,11 +163,16 @@ impl Device {
                 local_memory: id.local_mem_size()? as usize,
                 compute_units: id.max_compute_units()? as usize,
                 largest_group: id.max_work_group_size()?,
-                capability: capability.map(|(major, minor)| 10 * major + minor),
+                hardware,
             },
             id,
             context: OnceLock::new(),
         })
+    }
+
+    /// The same device, taken to have other limits.
+    pub fn with_limits(&self, limits: Limits) -> opencl3::Result<Self> {
+        Ok(Self { limits, ..Self::query(self.id, self.platform.clone())? })
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -158,18 +192,11 @@ mod tests {
     use super::*;
 
     fn device(class: Class, mebibytes: u64) -> Device {
-        let limits = Limits {
-            class,
-            memory: mebibytes << 20,
-            largest_buffer: 0,
-            local_memory: 0,
-            compute_units: 1,
-            largest_group: 256,
-            capability: None,
-        };
-        let [name, platform, driver] = Default::default();
+        let portable = Limits::of_target("portable").unwrap();
+        let limits = Limits { class, memory: mebibytes << 20, ..portable };
+        let [name, platform, driver, version, extensions] = Default::default();
         let id = cl::Device::new(std::ptr::null_mut());
-        Device { name, platform, driver, limits, id, context: OnceLock::new() }
+        Device { name, platform, driver, version, extensions, limits, id, context: OnceLock::new() }
     }
 
     #[test]

@@ -1,34 +1,33 @@
 //! A built program with its weights, activations and cache on the device.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use opencl3::kernel::Kernel;
-use opencl3::program::Program;
+use anyhow::{Result, ensure};
 
-use super::LANES;
 use super::batch::{Batch, Picks};
 use super::devices::Device;
 use super::launches::{Launch, Name};
 use super::layout::{Layout, RESIDENT_ARENAS};
+use super::pace::Pace;
+use super::peaks;
+use super::program::Program;
 use super::queue::{Argument, Buffer, Launched, Queue};
-use super::source::pick_warps;
 use crate::backend::pick::NO_CHOICE;
-use crate::backend::{Backend, Pick, Span};
+use crate::backend::{Backend, PAGE_POSITIONS, Peaks, Pick, Span};
 
 /// `GAVE_UP` in `kernels/grid.cl`.
 const GAVE_UP: u32 = 1 << 31;
 
 pub struct OpenCl {
     device: &'static Device,
-    layout: Layout,
-    kernels: Kernels,
+    programs: Programs,
     queue: Queue,
     memory: Memory,
     /// How many steps run before the last: all the others, except in a trial.
-    pub(super) leading_steps: usize,
+    leading_steps: usize,
+    pub(super) pace: Pace,
+    reserved_pages: usize,
     /// The last batch.
     batch: Batch,
     /// Whether the last batch ran as one launch, and has not yet been seen to finish whole.
@@ -37,13 +36,14 @@ pub struct OpenCl {
     pub(super) notices: Vec<String>,
 }
 
-struct Kernels {
-    made: HashMap<Name, Kernel>,
-    program: Program,
+/// They agree on where weights, vectors and the cache lie.
+pub struct Programs {
+    pub main: Program,
+    pub one_row: Option<Program>,
 }
 
 struct Memory {
-    arenas: Vec<Buffer>,
+    arenas: Arc<[Buffer]>,
     vectors: Buffer,
     scratch: Buffer,
     cache: Buffer,
@@ -53,40 +53,22 @@ struct Memory {
     tokens: Buffer,
 }
 
-impl Kernels {
-    fn launch(
-        &mut self,
-        queue: &Queue,
-        launch: &Launch,
-        arguments: &[&dyn Argument],
-    ) -> Result<Launched> {
-        let kernel = match self.made.entry(launch.name) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Kernel::create(&self.program, &launch.name.to_string())?)
-            }
-        };
-        queue
-            .launch(kernel, launch.groups, launch.warps * LANES, arguments)
-            .with_context(|| format!("cannot launch {}", launch.name))
+impl Programs {
+    fn for_rows(&mut self, rows: usize) -> &mut Program {
+        self.one_row.as_mut().filter(|_| rows == 1).unwrap_or(&mut self.main)
     }
 }
 
 impl Memory {
-    fn upload(queue: &Queue, layout: &Layout) -> Result<Self> {
-        let arenas = layout.arenas.iter().map(|arena| {
-            let mut buffer = queue.buffer(arena.bytes)?;
-            for (at, matrix) in &arena.matrices {
-                queue.write(&mut buffer, *at, matrix.bytes())?;
-            }
-            Ok(buffer)
-        });
+    fn new(queue: &Queue, programs: &Programs, arenas: Arc<[Buffer]>) -> Result<Self> {
+        let layout = &programs.main.layout;
+        let one_row = programs.one_row.as_ref().map_or(0, |program| program.layout.scratch_bytes());
         let mut vectors = queue.buffer(size_of_val(&*layout.vectors))?;
         queue.write(&mut vectors, 0, bytemuck::cast_slice(&layout.vectors))?;
         Ok(Self {
-            arenas: arenas.collect::<Result<_>>()?,
+            arenas,
             vectors,
-            scratch: queue.buffer(layout.scratch_bytes())?,
+            scratch: queue.buffer(layout.scratch_bytes().max(one_row))?,
             cache: queue.buffer(0)?,
             logits: queue.buffer(0)?,
             tables: queue.buffer(0)?,
@@ -117,21 +99,27 @@ impl Memory {
 }
 
 impl OpenCl {
-    pub(super) fn new(device: &'static Device, layout: Layout, program: Program) -> Result<Self> {
+    /// `arenas` hold the weights as the programs' layouts have them.
+    pub(super) fn new(
+        device: &'static Device,
+        programs: Programs,
+        arenas: Arc<[Buffer]>,
+    ) -> Result<Self> {
         let queue = Queue::new(device.context()?, false)?;
         let mut this = Self {
             device,
-            kernels: Kernels { made: HashMap::new(), program },
-            memory: Memory::upload(&queue, &layout)?,
+            memory: Memory::new(&queue, &programs, arenas)?,
             queue,
-            leading_steps: layout.steps.len() - 1,
+            leading_steps: programs.main.layout.steps.len() - 1,
+            programs,
+            pace: Pace::default(),
+            reserved_pages: 0,
             batch: Batch::default(),
             is_unchecked: false,
-            layout,
             logits: Vec::new(),
             notices: Vec::new(),
         };
-        if this.layout.tuning.resident {
+        if this.programs.main.has(Name::Resident) {
             // With no rows the launch only has its groups meet, which shows that they run together.
             this.launch_resident()?;
             this.check_resident()?;
@@ -140,52 +128,65 @@ impl OpenCl {
     }
 
     pub(super) fn layout(&self) -> &Layout {
-        &self.layout
+        &self.programs.main.layout
     }
 
-    pub(super) fn program(&self) -> &Program {
-        &self.kernels.program
+    pub(super) fn programs(&self) -> impl Iterator<Item = &Program> {
+        [&self.programs.main].into_iter().chain(&self.programs.one_row)
+    }
+
+    /// The layout of the program that runs the last batch.
+    fn running(&mut self) -> &Layout {
+        &self.programs.for_rows(self.batch.rows as usize).layout
+    }
+
+    /// Has `work` see only the plan's first `count` steps and its last.
+    pub(super) fn with_leading_steps<T>(
+        &mut self,
+        count: usize,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let all = std::mem::replace(&mut self.leading_steps, count);
+        let result = work(self);
+        self.leading_steps = all;
+        result
     }
 
     /// Makes `spans` the batch that launches work on.
     pub(crate) fn send(&mut self, spans: &[Span]) -> Result<()> {
         self.check_resident()?;
-        spans.iter().try_for_each(|span| span.check(self.layout.shape.vocabulary))?;
-        let (batch, tables) = Batch::encode(spans, &self.layout, self.leading_steps);
-        ensure!(
-            batch.rows as usize <= self.batch_rows(),
-            "a batch of {} rows is too large",
-            batch.rows
-        );
+        let rows = spans.iter().map(|span| span.tokens.len()).sum();
+        let layout = &self.programs.for_rows(rows).layout;
+        spans.iter().try_for_each(|span| span.check(layout.shape.vocabulary))?;
+        ensure!(rows <= layout.tuning.batch_rows, "a batch of {rows} rows is too large");
+        let (batch, tables) = Batch::encode(spans, layout, self.leading_steps);
         self.batch = batch;
-        self.queue.grow(
-            &mut self.memory.logits,
-            batch.outputs as usize * self.layout.logits_stride() * 4,
-        )?;
+        let logits = batch.outputs as usize * layout.logits_stride() * 4;
+        self.queue.grow(&mut self.memory.logits, logits)?;
         self.queue.send(&mut self.memory.tables, tables)
     }
 
-    fn runs_resident(&self) -> bool {
-        self.layout.tuning.resident && self.layout.is_few(self.batch.rows as usize)
+    fn runs_resident(&mut self) -> bool {
+        let rows = self.batch.rows as usize;
+        self.running().runs_resident(rows)
     }
 
     fn launch_resident(&mut self) -> Result<()> {
         let arenas = &self.memory.arenas;
         let arenas: [&dyn Argument; RESIDENT_ARENAS] =
             std::array::from_fn(|index| &arenas[index % arenas.len()] as _);
-        let launch = Launch {
-            name: Name::Resident,
-            groups: self.layout.compute_units,
-            warps: self.layout.tuning.resident_warps(),
-        };
-        self.kernels.launch(&self.queue, &launch, &self.memory.arguments(&self.batch, &arenas))?;
+        let program = self.programs.for_rows(self.batch.rows as usize);
+        let (groups, warps) =
+            (program.layout.compute_units, program.layout.tuning.resident_warps());
+        let launch = Launch { name: Name::Resident, groups, warps, piece: 0 };
+        program.launch(&self.queue, &launch, &self.memory.arguments(&self.batch, &arenas))?;
         self.is_unchecked = true;
         Ok(())
     }
 
     /// Launches every step on its own, and shows each launch to `launched` with its step's number.
     fn launch_separately(&mut self, mut launched: impl FnMut(usize, Launched)) -> Result<()> {
-        let mut steps = (0..self.leading_steps).chain([self.layout.steps.len() - 1]);
+        let mut steps = (0..self.leading_steps).chain([self.layout().steps.len() - 1]);
         steps
             .try_for_each(|number| self.launch_step(number, &mut |launch| launched(number, launch)))
     }
@@ -195,13 +196,16 @@ impl OpenCl {
         number: usize,
         launched: &mut dyn FnMut(Launched),
     ) -> Result<()> {
-        let step = &self.layout.steps[number];
-        let arguments =
-            self.memory.arguments(&self.batch, &[step, &self.memory.arenas[step.arena as usize]]);
-        for launch in self.layout.launches(step.kind as usize, &self.batch) {
-            launched(self.kernels.launch(&self.queue, &launch, &arguments)?);
+        let rows = self.batch.rows as usize;
+        let program = self.programs.for_rows(rows);
+        for launch in program.layout.launches(&program.layout.steps[number], &self.batch) {
+            let step = program.layout.steps[number][launch.piece];
+            let arena = &self.memory.arenas[step.arena as usize];
+            let arguments = self.memory.arguments(&self.batch, &[&step, arena]);
+            launched(program.launch(&self.queue, &launch, &arguments)?);
         }
-        Ok(())
+        // Each step of a prompt is a submission of its own, as `pace.rs` explains.
+        if program.layout.is_few(rows) { Ok(()) } else { self.queue.flush() }
     }
 
     /// Brings the batch's residual into `values`, lets `change` work on it, and takes it back.
@@ -210,8 +214,8 @@ impl OpenCl {
         values: &mut Vec<f32>,
         change: &mut dyn FnMut(&mut [f32]) -> Result<()>,
     ) -> Result<()> {
-        let at = self.layout.scratch_offset("RESIDUAL");
-        values.resize(self.batch.rows as usize * self.layout.shape.width, 0.0);
+        let at = self.layout().scratch_offset("RESIDUAL");
+        values.resize(self.batch.rows as usize * self.layout().shape.width, 0.0);
         self.queue.read(&self.memory.scratch, at, values)?;
         change(values)?;
         self.queue.write(&mut self.memory.scratch, at, bytemuck::cast_slice(values))
@@ -235,7 +239,8 @@ impl OpenCl {
     fn recover(&mut self, counter: u32) -> Result<bool> {
         let gave_up = std::mem::take(&mut self.is_unchecked) && counter & GAVE_UP != 0;
         if gave_up {
-            self.layout.tuning.resident = false;
+            self.programs.one_row = None;
+            self.programs.main.layout.tuning.resident = false;
             self.notices.push("The GPU did not run all of one launch together, so each step is now launched on its own, which is slower.".into());
             if self.batch.rows > 0 {
                 self.launch_separately(|_, _| {})?;
@@ -247,8 +252,9 @@ impl OpenCl {
     fn time_resident(&mut self) -> Result<Vec<Duration>> {
         self.batch.timed = 1;
         self.launch_resident()?;
-        let mut times = vec![0u32; self.layout.steps.len() + 1];
-        self.queue.read(&self.memory.scratch, self.layout.scratch_offset("TIMES"), &mut times)?;
+        let mut times = vec![0u32; self.layout().steps.len() + 1];
+        let at = self.running().scratch_offset("TIMES");
+        self.queue.read(&self.memory.scratch, at, &mut times)?;
         Ok(times
             .array_windows()
             .map(|[start, end]| Duration::from_nanos(end.wrapping_sub(*start).into()))
@@ -264,10 +270,9 @@ impl OpenCl {
             .and_then(|()| self.queue.finish());
         self.queue = plain;
         result?;
-        let mut times = vec![Duration::ZERO; self.layout.steps.len()];
+        let mut times = vec![Duration::ZERO; self.layout().steps.len()];
         for (step, launched) in all {
-            let [start, end] = launched.times()?;
-            times[step] += end - start;
+            times[step] += launched.time()?;
         }
         Ok(times)
     }
@@ -275,21 +280,25 @@ impl OpenCl {
 
 impl Backend for OpenCl {
     fn device(&self) -> String {
-        format!("{} (OpenCL, {} path)", self.device.name, self.layout.tuning.path)
+        format!("{} (OpenCL, {} path)", self.device.name, self.layout().tuning.path)
     }
 
     fn batch_rows(&self) -> usize {
-        self.layout.tuning.batch_rows
+        let tuning = &self.layout().tuning;
+        let rows = self.pace.rows(self.reserved_pages * PAGE_POSITIONS);
+        rows.max(tuning.few_limit).min(tuning.batch_rows)
     }
 
     fn reserve_pages(&mut self, count: usize) -> Result<()> {
         self.check_resident()?;
-        self.queue.grow(&mut self.memory.cache, count * self.layout.page_bytes())
+        self.reserved_pages = self.reserved_pages.max(count);
+        let bytes = count * self.layout().page_bytes();
+        self.queue.grow(&mut self.memory.cache, bytes)
     }
 
     fn copy_page(&mut self, from: u32, to: u32) -> Result<()> {
         self.check_resident()?;
-        let (cache, bytes) = (&self.memory.cache, self.layout.page_bytes());
+        let (cache, bytes) = (&self.memory.cache, self.layout().page_bytes());
         self.queue.copy((cache, from as usize * bytes), (cache, to as usize * bytes), bytes)
     }
 
@@ -307,8 +316,8 @@ impl Backend for OpenCl {
         self.check_resident()?;
         let (outputs, stride, vocabulary) = (
             self.batch.outputs as usize,
-            self.layout.logits_stride(),
-            self.layout.shape.vocabulary,
+            self.layout().logits_stride(),
+            self.layout().shape.vocabulary,
         );
         self.logits.resize(outputs * stride, 0.0);
         match outputs {
@@ -323,17 +332,17 @@ impl Backend for OpenCl {
     }
 
     fn pick(&mut self, picks: &[Pick]) -> Result<Vec<u32>> {
-        let (launches, lists) = Picks::encode(picks, &self.layout);
+        let (launches, lists) = Picks::encode(picks, self.layout());
         if let Some(lists) = lists {
             self.queue.send(&mut self.memory.pick_lists, lists)?;
         }
-        let warps = pick_warps(self.layout.tuning.path);
+        let warps = self.layout().tuning.warps_picking();
         let mut tokens = vec![0; picks.len() + 1];
         loop {
             let Memory { logits, pick_lists, tables, tokens: chosen, .. } = &self.memory;
             for some in &launches {
-                let launch = Launch { name: Name::Pick, groups: some.count(), warps };
-                self.kernels.launch(
+                let launch = Launch { name: Name::Pick, groups: some.count(), warps, piece: 0 };
+                self.programs.main.launch(
                     &self.queue,
                     &launch,
                     &[logits, some, pick_lists, tables, chosen],
@@ -352,6 +361,10 @@ impl Backend for OpenCl {
     fn time_steps(&mut self, spans: &[Span]) -> Result<Vec<Duration>> {
         self.send(spans)?;
         if self.runs_resident() { self.time_resident() } else { self.time_separately() }
+    }
+
+    fn measure_peaks(&mut self) -> Result<Option<Peaks>> {
+        peaks::measure(self.device, self.layout().clone()).map(Some)
     }
 
     fn take_notices(&mut self) -> Vec<String> {

@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result};
 
-use super::tuning::{Path, Tiling, Tuning};
+use super::arenas::Piece;
+use super::path::Path;
+use super::tuning::{Tiling, Tuning};
 use super::{LANES, PANEL_ROWS};
-use crate::model::plan::{Ending, Input, Project, Shape, Step};
-use crate::quant::{BLOCK_COLUMNS, Format, Matrix};
-
-/// The most bytes in a unit, unless a single block is more. Larger ones would waste the ring.
-const UNIT_BYTES: usize = 2560;
+use crate::model::plan::{Ending, Input, Project, Shape};
+use crate::quant::{BLOCK_COLUMNS, Format, TILE_ROWS};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -25,10 +24,12 @@ pub struct Weights {
     pub columns: usize,
     /// Whether there are several experts.
     pub routed: bool,
+    /// The first of its rows, if it is a piece of a matrix.
+    pub piece_from: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum InputKind {
     Norm,
     Attention,
     Hidden,
@@ -37,7 +38,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Projection {
     pub weights: Weights,
-    pub source: Source,
+    pub input: InputKind,
     /// With its layer set to 0.
     pub ending: Ending,
     pub biased: bool,
@@ -57,33 +58,14 @@ pub struct Pipeline {
     pub stage_bytes: usize,
 }
 
-impl Kind {
-    /// `groups` is how many groups of a few rows the device runs at once.
-    pub fn of(step: &Step, shape: &Shape, tuning: &Tuning, groups: usize) -> Result<Self> {
-        Ok(match step {
-            Step::Embed { table, scale } => {
-                Self::Embed { table: Weights::of(table), scale: *scale }
-            }
-            Step::Project(project) => {
-                Self::Project(Projection::of(project, shape, tuning, groups)?)
-            }
-            Step::NormHeads { .. } => Self::NormHeads,
-            Step::Attend(attend) => Self::Attend {
-                scale: attend.scale,
-                window: attend.window,
-                sinks: attend.sinks.is_some(),
-            },
-        })
-    }
-}
-
 impl Weights {
-    fn of(matrix: &Matrix) -> Self {
+    pub fn of(piece: &Piece) -> Self {
         Self {
-            format: matrix.format,
-            tiles: matrix.tiles(),
-            columns: matrix.columns,
-            routed: matrix.experts > 1,
+            format: piece.matrix.format,
+            tiles: piece.tiles.len(),
+            columns: piece.matrix.columns,
+            routed: piece.matrix.experts > 1,
+            piece_from: (!piece.is_whole()).then_some(piece.tiles.start * TILE_ROWS),
         }
     }
 
@@ -103,9 +85,9 @@ impl Weights {
     fn pipeline(&self, tiling: Tiling, tuning: &Tuning) -> Option<Pipeline> {
         // One stage is in use and one on its way. Hopper is also still reading the one before.
         let (fewest, most) = match tuning.path {
-            Path::Portable | Path::Turing => (2, 2),
-            Path::Ampere => (2, 4),
             Path::Hopper => (4, 7),
+            Path::Ampere => (2, 4),
+            _ => (2, 2),
         };
         self.even_cuts(tiling.blocks).find_map(|stage_blocks| {
             let input = tiling.panels * stage_blocks * PANEL_ROWS * BLOCK_COLUMNS * 2;
@@ -118,12 +100,18 @@ impl Weights {
 }
 
 impl Projection {
-    fn of(project: &Project, shape: &Shape, tuning: &Tuning, groups: usize) -> Result<Self> {
-        let weights = Weights::of(&project.matrix);
-        let source = match project.input {
-            Input::Normed(_) => Source::Norm,
-            Input::Attention => Source::Attention,
-            Input::Hidden => Source::Hidden,
+    /// `groups` is how many groups of a few rows the device runs at once.
+    pub fn of(
+        project: &Project,
+        weights: Weights,
+        shape: &Shape,
+        tuning: &Tuning,
+        groups: usize,
+    ) -> Result<Self> {
+        let input = match project.input {
+            Input::Normed(_) => InputKind::Norm,
+            Input::Attention => InputKind::Attention,
+            Input::Hidden => InputKind::Hidden,
         };
         let ending = match project.ending {
             Ending::Rotate { first, .. } => Ending::Rotate { layer: 0, first },
@@ -137,14 +125,14 @@ impl Projection {
         let mut pipelines: Vec<_> =
             tilings.filter_map(|tiling| weights.pipeline(tiling, tuning)).collect();
         if pipelines.is_empty() {
-            let smallest = Tiling { warps: 4, panels: 1, blocks: 1, together: 1 };
+            let smallest = Tiling::new(4, 1, 1);
             pipelines.push(
                 weights.pipeline(smallest, tuning).context("it has too little local memory")?,
             );
         }
         let mut projection = Self {
             weights,
-            source,
+            input,
             ending,
             biased: project.bias.is_some(),
             job_tiles: 1,
@@ -159,7 +147,7 @@ impl Projection {
 
     /// Whether each output is a sum over the routes.
     pub fn sums_routes(&self) -> bool {
-        self.weights.routed && self.source == Source::Hidden
+        self.weights.routed && self.input == InputKind::Hidden
     }
 
     /// Passes over the tiles for a few `rows`, of which one multiplication takes `at_once`.
@@ -187,7 +175,9 @@ impl Projection {
         let most_tiles = warps.min(tuning.few_warps * LANES / (8 * tuning.few_rows));
         let units = || {
             let cuts = self.weights.even_cuts(tuning.unit_blocks);
-            cuts.filter(|&blocks| blocks == 1 || self.weights.unit_bytes(blocks) <= UNIT_BYTES)
+            cuts.filter(|&blocks| {
+                blocks == 1 || self.weights.unit_bytes(blocks) <= tuning.unit_bytes
+            })
         };
         let choices =
             (1..=most_tiles).flat_map(|job_tiles| units().map(move |blocks| (job_tiles, blocks)));

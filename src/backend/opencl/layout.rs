@@ -3,13 +3,14 @@
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, Zeroable};
 
+use super::arenas::{Arenas, Piece};
 use super::devices::Limits;
-use super::kind::Kind;
-use super::tuning::{Path, Tuning};
+use super::kind::{Kind, Projection, Weights};
+use super::tuning::Tuning;
 use super::{LANES, PANEL_ROWS};
 use crate::backend::PAGE_POSITIONS;
-use crate::model::plan::{Ending, Input, Plan, Shape, Step};
-use crate::quant::{Matrix, TILE_ROWS};
+use crate::model::plan::{Attend, Ending, Input, Plan, Project, Shape, Step};
+use crate::quant::TILE_ROWS;
 
 /// The most splits of the keys in attention.
 pub const MOST_SPLITS: usize = 16;
@@ -29,24 +30,21 @@ pub struct PlacedStep {
     pub has_sequel: u32,
 }
 
-/// One buffer of weights. There are several when a device's largest is too small for them all.
-#[derive(Default)]
-pub struct Arena {
-    pub bytes: usize,
-    pub matrices: Vec<(usize, Matrix)>,
-}
-
+#[derive(Clone)]
 pub struct Layout {
     pub shape: Shape,
     pub rope_magnitude: f32,
     pub norm_epsilon: f32,
     pub tuning: Tuning,
     pub compute_units: usize,
+    /// The major version of the device's OpenCL.
+    pub opencl: u32,
     /// How many groups for a few rows the device runs together.
     pub groups_at_once: usize,
     pub kinds: Vec<Kind>,
-    pub steps: Vec<PlacedStep>,
-    pub arenas: Vec<Arena>,
+    /// For each of the plan's steps, one for each piece of its matrix.
+    pub steps: Vec<Vec<PlacedStep>>,
+    pub arenas: Arenas,
     /// RoPE's frequencies, then every norm's weights, bias and sink.
     pub vectors: Vec<f32>,
 }
@@ -63,27 +61,31 @@ impl Layout {
         while tuning.few_rows > 1 && step_local_bytes(&shape, &tuning) > tuning.local_memory {
             tuning.few_rows /= 2;
         }
-        // A compute unit runs about 32 warps of the portable path, or one group of the others.
-        let groups = limits.compute_units
-            * if tuning.path == Path::Portable { 32 / tuning.few_warps } else { 1 };
+        let groups_at_once = match tuning.path.is_nvidia() {
+            true => limits.compute_units,
+            false => tuning.items_at_once.div_ceil(tuning.few_warps * LANES),
+        };
+        let arenas = Arenas::new(limits.largest_buffer as usize, tuning.shares_weights);
         let mut layout = Self {
             shape,
             rope_magnitude: plan.rope.magnitude,
             norm_epsilon: plan.norm_epsilon,
             tuning,
             compute_units: limits.compute_units,
-            groups_at_once: groups,
+            opencl: limits.hardware.opencl,
+            groups_at_once,
             kinds: Vec::new(),
             steps: Vec::new(),
-            arenas: vec![Arena::default()],
+            arenas,
             vectors: Vec::new(),
         };
-        layout.place_vector(&plan.rope.frequencies, 1);
+        layout.place_vector([&plan.rope.frequencies[..]]);
         for step in &plan.steps {
-            let kind = Kind::of(step, &shape, &layout.tuning, groups)?;
-            layout.place_step(step, kind, limits)?;
+            let pieces = layout.place_step(step)?;
+            layout.steps.push(pieces);
         }
-        layout.tuning.resident &= layout.arenas.len() <= RESIDENT_ARENAS;
+        layout.tuning.resident &= layout.arenas.count() <= RESIDENT_ARENAS
+            && layout.steps.iter().all(|pieces| pieces.len() == 1);
         let spare =
             layout.tuning.local_memory.saturating_sub(step_local_bytes(&shape, &layout.tuning));
         let slots = spare / (layout.tuning.few_warps * (layout.slot_bytes() + 16));
@@ -91,80 +93,78 @@ impl Layout {
         Ok(layout)
     }
 
-    fn place_step(&mut self, step: &Step, kind: Kind, limits: &Limits) -> Result<()> {
-        let known = self.kinds.iter().position(|other| *other == kind).unwrap_or_else(|| {
+    fn place_step(&mut self, step: &Step) -> Result<Vec<PlacedStep>> {
+        let placed = match step {
+            Step::Embed { table, scale } => {
+                let pieces = self.arenas.cut(table)?;
+                let embed = |piece| Kind::Embed { table: Weights::of(piece), scale: *scale };
+                return Ok(pieces.iter().map(|it| self.place_piece(it, embed(it))).collect());
+            }
+            Step::Project(project) => {
+                let pieces = self.arenas.cut(&project.matrix)?;
+                return pieces.iter().map(|piece| self.place_projection(project, piece)).collect();
+            }
+            Step::NormHeads { layer, queries, keys } => PlacedStep {
+                layer: *layer as u32,
+                norm: self.place_vector([&queries[..], keys]),
+                ..self.place_kind(Kind::NormHeads)
+            },
+            Step::Attend(Attend { layer, scale, window, sinks }) => PlacedStep {
+                layer: *layer as u32,
+                bias: self.place_vector(sinks.as_deref()),
+                ..self.place_kind(Kind::Attend {
+                    scale: *scale,
+                    window: *window,
+                    sinks: sinks.is_some(),
+                })
+            },
+        };
+        Ok(vec![placed])
+    }
+
+    fn place_projection(&mut self, project: &Project, piece: &Piece) -> Result<PlacedStep> {
+        let (weights, groups) = (Weights::of(piece), self.groups_at_once);
+        let kind = Projection::of(project, weights, &self.shape, &self.tuning, groups)?;
+        let mut placed = self.place_piece(piece, Kind::Project(kind));
+        if let Input::Normed(weights) = &project.input {
+            placed.norm = self.place_vector([&weights[..]]);
+        }
+        let rows = project.matrix.rows;
+        let own = piece.tiles.start * TILE_ROWS..rows.min(piece.tiles.end * TILE_ROWS);
+        let experts = project.bias.iter().flat_map(|bias| bias.chunks(rows));
+        placed.bias = self.place_vector(experts.map(|bias| &bias[own.clone()]));
+        if let Ending::Rotate { layer, .. } = project.ending {
+            placed.layer = layer as u32;
+        }
+        if let Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. } = project.ending
+            && let Some(earlier) = self.steps.last_mut()
+        {
+            earlier[0].has_sequel = 1;
+        }
+        Ok(placed)
+    }
+
+    fn place_piece(&mut self, piece: &Piece, kind: Kind) -> PlacedStep {
+        let (arena, at) = self.arenas.place(piece);
+        PlacedStep { arena: arena as u32, weights: at as u64, ..self.place_kind(kind) }
+    }
+
+    fn place_kind(&mut self, kind: Kind) -> PlacedStep {
+        let number = self.kinds.iter().position(|other| *other == kind).unwrap_or_else(|| {
             self.kinds.push(kind);
             self.kinds.len() - 1
         });
-        let mut placed = PlacedStep { kind: known as u32, ..PlacedStep::zeroed() };
-        if let Some(matrix) = step.matrix() {
-            (placed.arena, placed.weights) = self.place_matrix(matrix, limits)?;
-        }
-        match step {
-            Step::Embed { .. } => {}
-            Step::Project(project) => {
-                if let Input::Normed(weights) = &project.input {
-                    placed.norm = self.place_vector(weights, 1);
-                }
-                if let Some(bias) = &project.bias {
-                    placed.bias = self.place_vector(bias, project.matrix.experts);
-                }
-                if let Ending::Rotate { layer, .. } = project.ending {
-                    placed.layer = layer as u32;
-                }
-                if let Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. } =
-                    project.ending
-                    && let Some(earlier) = self.steps.last_mut()
-                {
-                    earlier.has_sequel = 1;
-                }
-            }
-            Step::NormHeads { layer, queries, keys } => {
-                placed.layer = *layer as u32;
-                placed.norm = self.place_vector(&[&queries[..], keys].concat(), 1);
-            }
-            Step::Attend(attend) => {
-                placed.layer = attend.layer as u32;
-                placed.bias = attend.sinks.as_ref().map_or(0, |sinks| self.place_vector(sinks, 1));
-            }
-        }
-        self.steps.push(placed);
-        Ok(())
+        PlacedStep { kind: number as u32, ..PlacedStep::zeroed() }
     }
 
-    /// Appends `values` as `parts` equal parts, each padded to whole tiles.
-    fn place_vector(&mut self, values: &[f32], parts: usize) -> u32 {
+    /// Appends each part, padded to whole tiles, and gives where the first begins.
+    fn place_vector<'a>(&mut self, parts: impl IntoIterator<Item = &'a [f32]>) -> u32 {
         let at = self.vectors.len();
-        for part in values.chunks(values.len() / parts) {
+        for part in parts {
             self.vectors.extend(part);
             self.vectors.resize(self.vectors.len().next_multiple_of(TILE_ROWS), 0.0);
         }
         at as u32
-    }
-
-    /// Gives the arena and the offset. A matrix that two steps share is placed once.
-    fn place_matrix(&mut self, matrix: &Matrix, limits: &Limits) -> Result<(u32, u64)> {
-        for (index, arena) in (0..).zip(&self.arenas) {
-            if let Some((at, _)) = arena.matrices.iter().find(|(_, other)| other.is_same(matrix)) {
-                return Ok((index, *at as u64));
-            }
-        }
-        let (bytes, largest) =
-            (matrix.bytes().len().next_multiple_of(256), limits.largest_buffer as usize);
-        ensure!(
-            bytes <= largest,
-            "one matrix takes {} MB and its buffers end at {} MB",
-            bytes >> 20,
-            largest >> 20
-        );
-        if self.arenas[self.arenas.len() - 1].bytes + bytes > largest {
-            self.arenas.push(Arena::default());
-        }
-        let index = self.arenas.len() - 1;
-        let arena = &mut self.arenas[index];
-        arena.matrices.push((arena.bytes, matrix.clone()));
-        arena.bytes += bytes;
-        Ok((index as u32, (arena.bytes - bytes) as u64))
     }
 
     /// The largest unit of any projection, in whole cache lines.
@@ -251,12 +251,12 @@ fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
     let Tuning { few_rows: rows, few_warps: warps, .. } = *tuning;
     let staged = rows * shape.width * 2;
     let routes = tuning.few_limit * shape.active_experts * 8;
-    let (sums, attend) = match tuning.path {
-        Path::Portable => (
+    let (sums, attend) = match tuning.path.is_nvidia() {
+        false => (
             warps * (256 * rows + 4 * LANES + 16),
             warps * 4 * (shape.head_dim + (warps + 1) * LANES),
         ),
-        _ => (warps * (128 * rows + 4), warps * (16 * shape.head_dim + 32)),
+        true => (warps * (128 * rows + 4), warps * (16 * shape.head_dim + 32)),
     };
     attend.max(staged + sums + routes) + 128
 }

@@ -1,64 +1,89 @@
-//! Building a program, and keeping the result so that it is built once.
+//! A layout's kernels, built and ready to launch.
 
-use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow};
 use opencl3::context::Context;
-use opencl3::program::Program;
-use sha2::{Digest, Sha256};
+use opencl3::kernel::Kernel;
 
-use super::devices::Device;
-use super::tuning::Path;
-use crate::paths;
+use super::LANES;
+use super::launches::{Launch, Name};
+use super::layout::Layout;
+use super::path::Path;
+use super::queue::{Argument, Launched, Queue};
+use super::source::Source;
+use crate::log;
 
-const OPTIONS: &str = "-cl-std=CL1.2 -cl-mad-enable -w";
-const DIGEST_BYTES: usize = 32;
+pub struct Program {
+    pub layout: Layout,
+    pub source: Source,
+    kernels: HashMap<Name, Kernel>,
+    built: opencl3::program::Program,
+}
 
-/// Where one program for one device and driver is kept.
-pub struct Kept(PathBuf);
-
-impl Kept {
-    pub fn new(folder: &std::path::Path, device: &Device, source: &str) -> Self {
-        let key = Sha256::digest(
-            [&device.platform, &device.name, &device.driver, OPTIONS, source].join("\0"),
-        );
-        Self(folder.join(paths::hex(&key[..16])))
+impl Program {
+    /// Of the layout's kernels it has those in `names`.
+    pub fn build(context: &Context, layout: Layout, names: &[Name]) -> Result<Self> {
+        let source = Source::of(&layout, names);
+        let began = Instant::now();
+        let built = compile(context, &source)?;
+        log::line(format_args!(
+            "built {} kernels of the {} path in {:.1?}",
+            names.len(),
+            layout.tuning.path,
+            began.elapsed()
+        ));
+        let program = Self { layout, source, kernels: HashMap::new(), built };
+        if program.layout.tuning.path != Path::Hopper {
+            return Ok(program);
+        }
+        // NVIDIA's binary is PTX text; `kernels/vendor/hopper.cl` says why it is edited.
+        let ptx = String::from_utf8(program.binary()?)?;
+        let ptx = ptx.replacen(".target sm_90", ".target sm_90a", 1).replace("//sm_90a ", "");
+        Self::load(context, program.layout, program.source, ptx.as_bytes())
+            .context("its kernels do not build for sm_90a")
     }
 
-    /// The binary follows its digest, since a driver may crash on a damaged one.
-    pub fn load(&self, context: &Context) -> Option<Program> {
-        let file = fs::read(&self.0).ok()?;
-        let (digest, binary) = file.split_at_checked(DIGEST_BYTES)?;
-        let is_whole = Sha256::digest(binary)[..] == *digest;
-        is_whole.then(|| Program::create_and_build_from_binary(context, &[binary], OPTIONS).ok())?
+    pub fn load(context: &Context, layout: Layout, source: Source, binary: &[u8]) -> Result<Self> {
+        let built = opencl3::program::Program::create_and_build_from_binary(
+            context,
+            &[binary],
+            &source.options,
+        )?;
+        Ok(Self { layout, source, kernels: HashMap::new(), built })
     }
 
-    pub fn store(&self, program: &Program) -> Result<()> {
-        let binary = binary_of(program)?;
-        paths::write_atomically(&self.0, |file| {
-            file.write_all(&Sha256::digest(&binary))?;
-            Ok(file.write_all(&binary)?)
-        })
+    pub fn has(&self, name: Name) -> bool {
+        self.source.names.contains(&name)
+    }
+
+    pub fn binary(&self) -> Result<Vec<u8>> {
+        self.built.get_binaries()?.pop().context("the driver gave no binary")
+    }
+
+    pub fn launch(
+        &mut self,
+        queue: &Queue,
+        launch: &Launch,
+        arguments: &[&dyn Argument],
+    ) -> Result<Launched> {
+        let kernel = match self.kernels.entry(launch.name) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(Kernel::create(&self.built, &launch.name.to_string())?)
+            }
+        };
+        queue
+            .launch(kernel, launch.groups, launch.warps * LANES, arguments)
+            .with_context(|| format!("cannot launch {}", launch.name))
     }
 }
 
-pub fn build(context: &Context, source: &str, path: Path) -> Result<Program> {
-    let program = Program::create_and_build_from_source(context, source, OPTIONS)
-        .map_err(|log| anyhow!("its kernels do not build: {}", first_error(&log)))?;
-    if path != Path::Hopper {
-        return Ok(program);
-    }
-    // NVIDIA's binary is PTX text; `kernels/vendor/hopper.cl` says why it is edited.
-    let ptx = String::from_utf8(binary_of(&program)?)?;
-    let ptx = ptx.replacen(".target sm_90", ".target sm_90a", 1).replace("//sm_90a ", "");
-    Program::create_and_build_from_binary(context, &[ptx.as_bytes()], OPTIONS)
-        .context("its kernels do not build for sm_90a")
-}
-
-fn binary_of(program: &Program) -> Result<Vec<u8>> {
-    program.get_binaries()?.pop().context("the driver gave no binary")
+pub fn compile(context: &Context, source: &Source) -> Result<opencl3::program::Program> {
+    opencl3::program::Program::create_and_build_from_source(context, &source.text, &source.options)
+        .map_err(|log| anyhow!("its kernels do not build: {}", first_error(&log)))
 }
 
 fn first_error(log: &str) -> &str {

@@ -9,12 +9,18 @@ use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::event::Event;
 use opencl3::kernel::Kernel;
-use opencl3::memory::{self, CL_MEM_READ_WRITE, ClMem};
+use opencl3::memory::{
+    self, CL_MEM_HOST_NO_ACCESS, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem,
+};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
+
+use crate::quant::Matrix;
 
 pub struct Buffer {
     memory: memory::Buffer<u8>,
     bytes: usize,
+    /// What a shared buffer stands for. Queues drain before their buffers are dropped.
+    _shared: Option<Matrix>,
 }
 
 /// A kernel's argument: a buffer, or plain data passed by value.
@@ -40,10 +46,10 @@ impl<T: Pod> Argument for T {
 pub struct Launched(Event);
 
 impl Launched {
-    /// When it began and ended, once it has, on a queue that is `timed`.
-    pub fn times(&self) -> Result<[Duration; 2]> {
-        Ok([self.0.profiling_command_start()?, self.0.profiling_command_end()?]
-            .map(Duration::from_nanos))
+    /// How long it ran, once it has, on a queue that is `timed`.
+    pub fn time(&self) -> Result<Duration> {
+        let (start, end) = (self.0.profiling_command_start()?, self.0.profiling_command_end()?);
+        Ok(Duration::from_nanos(end.saturating_sub(start)))
     }
 }
 
@@ -76,7 +82,18 @@ impl Queue {
         };
         let memory = memory
             .with_context(|| format!("it has no room for {} MB more", bytes.div_ceil(1_000_000)))?;
-        Ok(Buffer { memory, bytes })
+        Ok(Buffer { memory, bytes, _shared: None })
+    }
+
+    /// A buffer that kernels read from the matrix's own memory, if the driver can arrange that.
+    pub fn share(&self, matrix: &Matrix) -> Result<Buffer> {
+        // Intel's driver takes read-only memory only with both of the first two.
+        let flags = CL_MEM_READ_ONLY | CL_MEM_HOST_NO_ACCESS | CL_MEM_USE_HOST_PTR;
+        let (start, bytes) = (matrix.bytes().as_ptr().cast_mut().cast(), matrix.bytes().len());
+        // SAFETY: the flags forbid every write, and the buffer keeps the bytes alive.
+        let memory = unsafe { memory::Buffer::create(self.context, flags, bytes, start) };
+        let memory = memory.context("it cannot read the weights in place")?;
+        Ok(Buffer { memory, bytes, _shared: Some(matrix.clone()) })
     }
 
     /// Makes `buffer` at least `bytes` long, keeping what it holds.
@@ -154,8 +171,8 @@ impl Queue {
         for (index, argument) in (0..).zip(arguments) {
             argument.set(kernel, index)?;
         }
-        // SAFETY: each size is one value, as there is one dimension. No buffer maps host memory, so
-        // a kernel reaches nothing of Rust's.
+        // SAFETY: each size is one value, as there is one dimension. Of Rust's memory a kernel reaches
+        // only shared weights, which it takes as `const`.
         let event = unsafe {
             self.commands.enqueue_nd_range_kernel(
                 kernel.get(),

@@ -1,13 +1,12 @@
 //! The trial that a newly built program must pass: a few tokens, beside the CPU back end.
 
-use std::sync::Arc;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::OpenCl;
+use super::timing::{cpu_through, some_tokens, through_block};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Span, relative_error};
-use crate::model::plan::{Plan, Step};
+use crate::model::plan::Plan;
 
 /// The CPU's 8-bit activations move these logits by up to 3%; losing attention moves them by 20%.
 const TOLERANCE: f32 = 0.1;
@@ -15,32 +14,22 @@ const TOLERANCE: f32 = 0.1;
 const BATCHES: [(&str, &[usize], usize); 3] =
     [("many rows", &[40], 3), ("a few rows", &[3], 3), ("one row", &[1, 1, 1], 1)];
 
-/// Only the first layers run, as far as every kind of step has: rounding grows from layer to layer.
-pub fn check(plan: &Plan, backend: &mut OpenCl) -> Result<()> {
-    let (last, leading) = plan.steps.split_last().context("the plan is empty")?;
-    let kinds: Vec<_> = backend.layout().steps.iter().map(|step| step.kind).collect();
-    let newest =
-        (0..leading.len()).rfind(|&step| !kinds[..step].contains(&kinds[step])).unwrap_or(0);
-    let count = leading[newest..]
-        .iter()
-        .position(Step::ends_block)
-        .map_or(leading.len(), |more| newest + more + 1);
-
-    let steps = leading[..count].iter().chain([last]).cloned().collect();
-    let mut cpu = Cpu::new(Arc::new(plan.with_steps(steps)), 0)?;
-    backend.leading_steps = count;
-    compare(plan, backend, &mut cpu)?;
-    backend.leading_steps = leading.len();
-    Ok(())
+/// Gives the worst error. Only the first layers run, as far as every kind of step has: rounding
+/// grows from layer to layer.
+pub fn check(plan: &Plan, backend: &mut OpenCl) -> Result<f32> {
+    let steps = &backend.layout().steps[..plan.steps.len() - 1];
+    let kinds: Vec<_> = steps.iter().map(|pieces| pieces[0].kind).collect();
+    let newest = (0..kinds.len()).rfind(|&step| !kinds[..step].contains(&kinds[step]));
+    let count = through_block(plan, newest.unwrap_or(0));
+    let mut cpu = cpu_through(plan, count)?;
+    backend.with_leading_steps(count, |backend| compare(plan, backend, &mut cpu))
 }
 
-fn compare(plan: &Plan, backend: &mut OpenCl, cpu: &mut Cpu) -> Result<()> {
-    let vocabulary = plan.shape.vocabulary;
-    let tokens: Vec<u32> =
-        (1..=64).map(|index| (index * 7919 % vocabulary.min(8192)) as u32).collect();
+fn compare(plan: &Plan, backend: &mut OpenCl, cpu: &mut Cpu) -> Result<f32> {
+    let (tokens, vocabulary) = (some_tokens(plan, 64), plan.shape.vocabulary);
     cpu.reserve_pages(2)?;
     backend.reserve_pages(2)?;
-    let mut start = 0;
+    let (mut start, mut worst) = (0, 0f32);
     for (name, batches, outputs) in BATCHES {
         let mut errors = Vec::new();
         for rows in batches {
@@ -61,6 +50,7 @@ fn compare(plan: &Plan, backend: &mut OpenCl, cpu: &mut Cpu) -> Result<()> {
             "its logits for {name} differ from the CPU's by {:.0}%",
             100.0 * error
         );
+        worst = worst.max(error);
     }
-    Ok(())
+    Ok(worst)
 }

@@ -1,44 +1,48 @@
-//! Which primitives a device gets, and the shapes of its work-groups.
-
-use std::fmt;
+//! Everything that may be chosen about a program, and where each kind of device starts.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::LANES;
 use super::devices::{Class, Limits};
+use super::hardware::{Architecture, Dot, Lanes};
+use super::path::Path;
 
 /// Changes a path's tuning, as in `MICA_OPENCL="path='portable',batch_rows=128"`.
 const OVERRIDES: &str = "MICA_OPENCL";
-
-/// A set of primitives in `kernels/vendor`. Each runs on every device that runs a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Path {
-    Portable,
-    /// Matrix instructions.
-    Turing,
-    /// Wider ones, and copies that run in the background.
-    Ampere,
-    /// Warpgroup matrix instructions, bulk copies and more local memory.
-    Hopper,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tuning {
     pub path: Path,
+    pub lanes: Lanes,
+    /// 0 leaves it to the compiler.
+    pub subgroup_width: usize,
+    pub dot: Dot,
+    /// OpenCL C to put before the program, such as a stand-in for a builtin.
+    pub preamble: String,
+    /// How long the tuner may go on trying other shapes; 0 takes these as they are.
+    pub tuner_seconds: f32,
+    /// Whether the device reads weights where they are mapped.
+    pub shares_weights: bool,
     /// Local memory that one group may use, in bytes.
     pub local_memory: usize,
+    /// Work-items of a few rows that the device runs together.
+    pub items_at_once: usize,
     /// Unrolling keeps arrays in a GPU's registers. On a processor it only slows the build.
     pub unrolls: bool,
     pub batch_rows: usize,
+    /// Whether a batch of one row has a program of its own.
+    pub one_row_program: bool,
     /// The most rows that count as a few.
     pub few_limit: usize,
     /// The most rows in one multiplication of a few.
     pub few_rows: usize,
     pub few_warps: usize,
-    /// The most blocks that a warp unpacks at once.
+    /// The most blocks that a warp unpacks at once; at most 8.
     pub unit_blocks: usize,
+    /// The most bytes in those blocks, unless a single one is more.
+    pub unit_bytes: usize,
     /// Whether a few rows run as one launch.
     pub resident: bool,
     /// Polls after which a group of that launch stops waiting for the others.
@@ -47,9 +51,9 @@ pub struct Tuning {
     pub ring_slots: usize,
     /// The fewest pages that are worth a split of the keys.
     pub split_pages: usize,
-    /// With many rows. On the portable path it must equal `few_warps`.
+    /// On NVIDIA's matrix instructions, the warps in a group that attends for many rows.
     pub attend_warps: usize,
-    /// How many of a head's values, over all its queries, a warp attends to with many rows.
+    /// How many of a head's values, over all its queries, each of those warps attends to.
     pub attend_values: usize,
     /// For many rows: the first that fills the device is used, else the last.
     pub tilings: Vec<Tiling>,
@@ -68,66 +72,29 @@ pub struct Tiling {
     pub together: usize,
 }
 
-impl Path {
-    /// The paths that a device can take, fastest first.
-    pub fn all_for(limits: &Limits) -> impl Iterator<Item = Self> + use<> {
-        let best = match limits.capability {
-            // Hopper's extras are not kept by later generations.
-            Some(90) => Self::Hopper,
-            Some(80..) => Self::Ampere,
-            Some(75..) => Self::Turing,
-            _ => Self::Portable,
-        };
-        [Self::Hopper, Self::Ampere, Self::Turing, Self::Portable]
-            .into_iter()
-            .filter(move |path| *path <= best)
-    }
-
-    /// The compute capability that the path's PTX needs.
-    pub fn capability(self) -> u32 {
-        match self {
-            Self::Portable => 0,
-            Self::Turing => 75,
-            Self::Ampere => 80,
-            Self::Hopper => 90,
-        }
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Portable => "portable",
-            Self::Turing => "Turing",
-            Self::Ampere => "Ampere",
-            Self::Hopper => "Hopper",
-        })
+impl Tiling {
+    /// For a group that may use all the local memory it is allowed.
+    pub const fn new(warps: usize, panels: usize, blocks: usize) -> Self {
+        Self { warps, panels, blocks, together: 1 }
     }
 }
 
 impl Tuning {
     pub fn new(path: Path, limits: &Limits, head_dim: usize) -> Self {
-        // Larger groups hide more of a GPU's waits for memory, and need more local memory.
-        let is_roomy =
-            limits.largest_group >= 512 && limits.local_memory >= 48 << 10 && head_dim <= 128;
-        let warps = if is_roomy && limits.class != Class::Software { 16 } else { 8 };
-        let portable = Self {
+        let (portable, hardware) = (Self::portable(limits, head_dim), limits.hardware);
+        let subgroup = Self {
             path,
-            local_memory: limits.local_memory.min(48 << 10),
-            unrolls: limits.class != Class::Software,
-            batch_rows: 256,
-            few_limit: 16,
-            few_rows: 4,
-            few_warps: warps,
-            unit_blocks: 4,
-            resident: false,
-            // About a tenth of a second.
-            spin_limit: 1 << 18,
-            ring_slots: 0,
-            split_pages: 8,
-            attend_warps: warps,
-            attend_values: 0,
-            tilings: vec![Tiling { warps: 4, panels: 1, blocks: 2, together: 1 }],
+            lanes: hardware.lanes,
+            subgroup_width: hardware.subgroup_width,
+            // AMD's and NVIDIA's integrated GPUs read their own share of the memory faster.
+            shares_weights: limits.class != Class::Discrete
+                && matches!(hardware.architecture, Architecture::Intel | Architecture::Other),
+            ..portable.clone()
+        };
+        let dot = Self {
+            dot: hardware.dot,
+            unit_blocks: if hardware.subgroup_width >= 32 { 8 } else { 4 },
+            ..subgroup.clone()
         };
         let nvidia = Self {
             batch_rows: 512,
@@ -137,24 +104,68 @@ impl Tuning {
             unit_blocks: 8,
             resident: true,
             split_pages: 16,
-            attend_warps: 4,
-            attend_values: 2048,
-            tilings: vec![Tiling { warps: 8, panels: 1, blocks: 2, together: 1 }],
-            ..portable.clone()
+            tilings: vec![Tiling::new(8, 1, 2)],
+            ..subgroup.clone()
         };
         match path {
             Path::Portable => portable,
+            Path::Subgroup => subgroup,
+            Path::Dot => dot,
+            // A second panel halves the unpacking, which costs as much as one panel's products.
+            Path::Rdna3 | Path::Rdna4 => Self {
+                batch_rows: 512,
+                tilings: vec![Tiling::new(8, 2, 1), Tiling::new(4, 1, 2)],
+                ..dot
+            },
             Path::Turing | Path::Ampere => nvidia,
             Path::Hopper => Self {
                 local_memory: 226 << 10,
                 batch_rows: 2048,
-                ring_slots: 8,
-                tilings: vec![
-                    Tiling { warps: 8, panels: 2, blocks: 2, together: 2 },
-                    Tiling { warps: 8, panels: 1, blocks: 4, together: 1 },
-                ],
+                ring_slots: 12,
+                tilings: vec![Tiling { together: 2, ..Tiling::new(8, 2, 2) }, Tiling::new(8, 1, 4)],
                 ..nvidia
             },
+        }
+    }
+
+    fn portable(limits: &Limits, head_dim: usize) -> Self {
+        let is_gpu = limits.class != Class::Software;
+        // Larger groups hide more of a GPU's waits for memory, and need more local memory.
+        let is_roomy =
+            limits.largest_group >= 512 && limits.local_memory >= 48 << 10 && head_dim <= 128;
+        // What a compute unit holds, and how many warps put a wavefront on each of its SIMDs.
+        let (unit_items, tiling_warps) = match limits.hardware.architecture {
+            Architecture::Gcn | Architecture::Cdna => (1024, 8),
+            // Its compute unit is one vector engine, of about eight threads.
+            Architecture::Intel => (8 * limits.hardware.subgroup_width.max(8), 8),
+            _ => (1024, 4),
+        };
+        Self {
+            path: Path::Portable,
+            lanes: Lanes::Local,
+            subgroup_width: LANES,
+            dot: Dot::None,
+            preamble: String::new(),
+            tuner_seconds: if is_gpu { 4.0 } else { 0.0 },
+            shares_weights: !is_gpu,
+            local_memory: limits.local_memory.min(48 << 10),
+            items_at_once: limits.compute_units * unit_items,
+            unrolls: is_gpu,
+            batch_rows: 256,
+            one_row_program: is_gpu,
+            few_limit: 16,
+            few_rows: 4,
+            few_warps: if is_roomy && is_gpu { 16 } else { 8 },
+            unit_blocks: 4,
+            unit_bytes: 2560,
+            resident: false,
+            // About a tenth of a second.
+            spin_limit: 1 << 18,
+            ring_slots: 0,
+            split_pages: 8,
+            attend_warps: 4,
+            attend_values: 2048,
+            tilings: vec![Tiling::new(tiling_warps, 1, 2)],
         }
     }
 
@@ -177,9 +188,16 @@ impl Tuning {
             defaults.retain(|tuning| tuning.path == path);
             ensure!(!defaults.is_empty(), "the device cannot take the {path} path");
         }
-        let mut table = toml::Table::try_from(&defaults[0])?;
+        let untuned = Self { tuner_seconds: 0.0, ..defaults.swap_remove(0) };
+        let mut table = toml::Table::try_from(untuned)?;
         table.extend(changes);
         Ok(table.try_into()?)
+    }
+
+    /// For the program that takes batches of one row, if there is one. With no other rows to make
+    /// room for, it needs fewer registers and less local memory.
+    pub fn for_one_row(&self) -> Option<Self> {
+        self.one_row_program.then(|| Self { few_limit: 1, few_rows: 1, ..self.clone() })
     }
 
     /// One more warp feeds the ring, if there is one.
@@ -187,12 +205,22 @@ impl Tuning {
         self.few_warps + usize::from(self.ring_slots > 0)
     }
 
+    /// Warps in a group that attends for many rows.
+    pub fn warps_attending(&self) -> usize {
+        if self.path.is_nvidia() { self.attend_warps } else { self.few_warps }
+    }
+
+    /// Warps in a group of the `pick` kernel: its work-items are a power of four.
+    pub fn warps_picking(&self) -> usize {
+        if self.path.is_nvidia() { 32 } else { 8 }
+    }
+
     /// Queries in a tile of attention.
     pub fn tile_queries(&self, many: bool, head_dim: usize) -> usize {
-        match self.path {
-            Path::Portable => self.few_warps,
-            _ if many => 8 * self.attend_warps * self.attend_octets(head_dim),
-            _ => 8,
+        match (self.path.is_nvidia(), many) {
+            (false, _) => self.few_warps,
+            (true, true) => 8 * self.attend_warps * self.attend_octets(head_dim),
+            (true, false) => 8,
         }
     }
 

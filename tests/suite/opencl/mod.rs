@@ -1,24 +1,27 @@
 //! The OpenCL back end against the scalar twin, on every path that the best device can take.
 
+mod hardware;
 mod opening;
 mod picking;
 mod splitting;
+mod subgroups;
 mod targets;
 
 use std::sync::Arc;
 
-use mica::backend::opencl::{self, OpenCl, Path, Tuning};
+use mica::backend::opencl::{self, Class, Dot, Kept, OpenCl, Opening, Path, Tuning};
 use mica::backend::{Backend, PAGE_POSITIONS, Span, relative_error};
 use mica::model::plan::*;
 use mica::quant::{ENCODINGS, Format, Matrix, TILE_ROWS};
+use tempfile::TempDir;
 
 use crate::cpu::twin;
 use crate::support::{
     self, Features, encoding, random_matrix, random_plan, random_plan_of, tokens,
 };
 
-/// Activations are f16, which moves logits by about a tenth of this.
-const TOLERANCE: f32 = 0.02;
+/// Activations in f16 move logits by a tenth of this, and rounded to 8 bits by two thirds.
+const TOLERANCE: f32 = 0.03;
 
 /// With a vocabulary that fills no whole tile.
 const NARROW: Shape = Shape { layers: 1, vocabulary: 301, ..support::NARROW };
@@ -57,23 +60,31 @@ fn device() -> Option<&'static opencl::Device> {
     })
 }
 
-/// The plan on each path, and again as separate launches where that path has a resident one.
-fn backends(plan: &Plan) -> impl Iterator<Item = OpenCl> + use<> {
-    let plan = Arc::new(plan.clone());
-    let head_dim = plan.shape.head_dim;
-    let tunings = device().into_iter().flat_map(move |device| {
-        let paths = Path::all_for(&device.limits);
-        let mut tunings: Vec<_> =
-            paths.map(|path| Tuning::new(path, &device.limits, head_dim)).collect();
-        tunings
-            .extend(tunings[0].resident.then(|| Tuning { resident: false, ..tunings[0].clone() }));
-        tunings.into_iter().map(move |tuning| (device, tuning))
-    });
-    tunings.map(move |(device, tuning)| {
-        let folder = tempfile::tempdir().unwrap();
-        OpenCl::open_with(&plan, device, vec![tuning.clone()], folder.path())
-            .unwrap_or_else(|error| panic!("{tuning:?}: {error:#}"))
-    })
+fn untuned(path: Path, head_dim: usize) -> Tuning {
+    Tuning { tuner_seconds: 0.0, ..Tuning::new(path, &device().unwrap().limits, head_dim) }
+}
+
+/// One for each path, and another of separate launches if the best path has a resident one.
+fn tunings(plan: &Plan) -> Vec<Tuning> {
+    let paths = device().into_iter().flat_map(|device| Path::all_for(&device.limits));
+    let mut tunings: Vec<_> = paths.map(|path| untuned(path, plan.shape.head_dim)).collect();
+    let resident = tunings.first().filter(|tuning| tuning.resident).cloned();
+    tunings.extend(resident.map(|tuning| Tuning { resident: false, ..tuning }));
+    tunings
+}
+
+fn opening<'a>(plan: &'a Plan, tunings: Vec<Tuning>, folder: &TempDir) -> Opening<'a> {
+    let device = device().unwrap();
+    Opening { plan, device, tunings, kept: Kept::within(folder.path(), device) }
+}
+
+fn open(plan: &Plan, tuning: Tuning) -> OpenCl {
+    let opened = opening(plan, vec![tuning.clone()], &TempDir::new().unwrap()).open();
+    opened.unwrap_or_else(|error| panic!("{tuning:?}: {error:#}"))
+}
+
+fn backends(plan: &Plan) -> impl Iterator<Item = OpenCl> {
+    tunings(plan).into_iter().map(|tuning| open(plan, tuning))
 }
 
 /// The logits after every token, from batches of these sizes, with the pages in reverse order.
@@ -98,22 +109,29 @@ fn run(backend: &mut dyn Backend, tokens: &[u32], batches: &[usize]) -> Vec<f32>
     logits
 }
 
-#[track_caller]
-fn assert_matches_twin(plan: &Plan, batches: &[usize]) {
+fn assert_backend_matches_twin(plan: &Plan, backend: &mut OpenCl, batches: &[usize]) {
     let tokens = tokens(batches.iter().sum());
-    let expected = twin::logits(&decoded(plan), &tokens);
-    for mut backend in backends(plan) {
-        let logits = run(&mut backend, &tokens, batches);
-        let rows = logits.chunks(plan.shape.vocabulary).zip(&expected);
-        let mut errors = rows.map(|(found, expected)| relative_error(found, expected));
-        for &rows in batches {
-            // A near tie between experts may go either way, in one row in a while.
-            let spared = if plan.shape.experts > 1 { rows / 10 } else { 0 };
-            let errors: Vec<_> = errors.by_ref().take(rows).collect();
-            let close = errors.iter().filter(|&&error| error < TOLERANCE).count();
-            assert!(close + spared >= rows, "{rows} rows on {}: {errors:?}", backend.device());
-        }
+    let (logits, expected) =
+        (run(backend, &tokens, batches), twin::logits(&decoded(plan), &tokens));
+    let rows = logits.chunks(plan.shape.vocabulary).zip(&expected);
+    let mut errors = rows.map(|(found, expected)| relative_error(found, expected));
+    for &rows in batches {
+        // A near tie between experts may go either way, in one row in a while.
+        let spared = if plan.shape.experts > 1 { rows / 10 } else { 0 };
+        let errors: Vec<_> = errors.by_ref().take(rows).collect();
+        let close = errors.iter().filter(|&&error| error < TOLERANCE).count();
+        assert!(close + spared >= rows, "{rows} rows on {}: {errors:?}", backend.device());
     }
+}
+
+fn assert_tunings_match_twin(plan: &Plan, tunings: Vec<Tuning>, batches: &[usize]) {
+    for tuning in tunings {
+        assert_backend_matches_twin(plan, &mut open(plan, tuning), batches);
+    }
+}
+
+fn assert_matches_twin(plan: &Plan, batches: &[usize]) {
+    assert_tunings_match_twin(plan, tunings(plan), batches);
 }
 
 #[test]
@@ -132,8 +150,7 @@ fn experts_biases_sinks_windows_and_head_norms_match() {
     );
 }
 
-#[test]
-fn every_format_matches() {
+fn plan_of_every_format() -> Plan {
     let shape = Shape {
         layers: 4,
         width: 256,
@@ -149,7 +166,20 @@ fn every_format_matches() {
             random_matrix(encoding, [1, matrix.rows, matrix.columns], encoding.gguf_id.into());
     });
     assert_eq!(replaced.count(), ENCODINGS.len());
-    assert_matches_twin(&plan, &[1, 2, 40, 1]);
+    plan
+}
+
+#[test]
+fn every_format_matches() {
+    assert_matches_twin(&plan_of_every_format(), &[1, 2, 40, 1]);
+}
+
+#[test]
+fn every_format_matches_in_integers() {
+    let plan = plan_of_every_format();
+    let portable = device().map(|_| untuned(Path::Portable, plan.shape.head_dim));
+    let dot = portable.map(|tuning| Tuning { path: Path::Dot, dot: Dot::Plain, ..tuning });
+    assert_tunings_match_twin(&plan, Vec::from_iter(dot), &[40, 2]);
 }
 
 #[test]

@@ -37,16 +37,16 @@ fn the_device_chooses_the_tokens_that_the_host_would() {
 #[test]
 #[ignore = "it needs an NVIDIA GPU"]
 fn a_resident_launch_that_gives_up_is_run_again_as_separate_ones() {
-    let device = device().unwrap();
+    let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
     // One group then has all of a long context to attend to, while the others wait for it.
     let impatient = Tuning {
         spin_limit: 40,
         split_pages: 1024,
-        ..Tuning::candidates(&device.limits, NARROW.head_dim).unwrap().remove(0)
+        one_row_program: false,
+        ..tunings(&plan).remove(0)
     };
-    let plan = Arc::new(random_plan_of(NARROW, encoding("Q8_0"), Features::default()));
-    let (folder, tokens) = (tempfile::tempdir().unwrap(), tokens(8001));
-    let open = |tuning| OpenCl::open_with(&plan, device, vec![tuning], folder.path()).unwrap();
+    let (folder, tokens) = (TempDir::new().unwrap(), tokens(8001));
+    let open = |tuning| opening(&plan, vec![tuning], &folder).open().unwrap();
     let picked = |mut backend: OpenCl| {
         run(&mut backend, &tokens, &[500; 16]);
         let pages: Vec<u32> = (0..251).rev().collect();

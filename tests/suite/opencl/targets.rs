@@ -1,31 +1,116 @@
-//! The program for GPUs that are not here, through clang.
+//! The program for GPUs that are not here, through their makers' compilers.
 
-use std::process::Command;
+use std::path::PathBuf;
+use std::{env, fs};
 
-use crate::support::{self, Home, tiny_granite};
+use assert_cmd::Command;
+
+use crate::support::{self, Home};
+
+/// The folder of `bitcode/opencl.bc`, from ROCm's device libraries.
+const DEVICE_LIBRARIES: &str = "MICA_TEST_ROCM_LIBRARIES";
+
+/// The program for a real model, whose sizes decide how many registers a kernel needs.
+fn program(target: &str, compiler: &str) -> Option<String> {
+    if Command::new(compiler).arg("--help").output().is_err() {
+        support::skip(&format!("it needs {compiler}"));
+        return None;
+    }
+    static HOME: std::sync::LazyLock<Home> = std::sync::LazyLock::new(Home::new);
+    let model = support::real_model("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    let mut inspect = HOME.mica();
+    inspect.args(["inspect", "kernels", "--quant", "q8", "--target", target, "-m"]).arg(model);
+    Some(String::from_utf8(inspect.assert().success().get_output().stdout.clone()).unwrap())
+}
+
+/// The options are on the first line.
+fn options(program: &str) -> &str {
+    program.lines().next().unwrap().trim_start_matches("// ")
+}
+
+/// `decode` and `prefill` are the instructions that those projections must multiply with.
+fn assert_compiles_for_amd(clang: &str, target: &str, more: &[&str], [decode, prefill]: [&str; 2]) {
+    let Some(libraries) = env::var_os(DEVICE_LIBRARIES).map(PathBuf::from) else {
+        return support::skip(&format!("it needs {DEVICE_LIBRARIES}"));
+    };
+    let Some(program) = program(target, clang) else { return };
+    let mut compile = Command::new(clang);
+    compile.args("-x cl -target amdgcn-amd-amdhsa -O3 -S -o - -".split(' '));
+    compile.arg(format!("--rocm-device-lib-path={}", libraries.display()));
+    compile.arg(format!("-mcpu={target}")).args(more).args(options(&program).split(' '));
+    let output = compile.write_stdin(program.clone()).assert().success().get_output().clone();
+
+    let assembly = String::from_utf8(output.stdout).unwrap();
+    let mut multiplying = [0, 0];
+    for kernel in assembly.split("; -- Begin function ").skip(1) {
+        let name = kernel.lines().next().unwrap();
+        assert!(kernel.contains("; ScratchSize: 0\n"), "{target}: {name} spills");
+        multiplying[0] += usize::from(name.starts_with("step_") && kernel.contains(decode));
+        multiplying[1] += usize::from(name.starts_with("project_") && kernel.contains(prefill));
+    }
+    let counts =
+        [".operation = PROJECT,", "\nPROJECT_MANY_KERNEL("].map(|it| program.matches(it).count());
+    assert!(
+        multiplying[0] >= counts[0] && counts[0] >= 5,
+        "{target}: {multiplying:?} of {counts:?}"
+    );
+    assert_eq!(multiplying[1], counts[1], "{target}");
+}
+
+const SDOT4: &str = "v_dot4";
+const WMMA: [&str; 2] = ["v_dot4_i32_iu8", "v_wmma_f32_16x16x16_bf16"];
 
 #[test]
-fn the_portable_program_compiles_for_amd_with_no_spills() {
-    if Command::new("clang-19").arg("--version").output().is_err() {
-        return support::skip("it needs clang-19");
+fn gcn_and_cdna_get_their_dot_product_and_spill_nothing() {
+    assert_compiles_for_amd("clang-19", "gfx803", &[], ["v_mul_f32", "v_mul_f32"]);
+    assert_compiles_for_amd("clang-19", "gfx906", &[], [SDOT4, SDOT4]);
+    assert_compiles_for_amd("clang-19", "gfx90a", &[], [SDOT4, SDOT4]);
+}
+
+#[test]
+fn rdna2_compiles_for_both_sizes_of_wavefront() {
+    assert_compiles_for_amd("clang-19", "gfx1030", &[], [SDOT4, SDOT4]);
+    assert_compiles_for_amd("clang-19", "gfx1030", &["-mwavefrontsize64"], [SDOT4, SDOT4]);
+}
+
+#[test]
+fn rdna3_and_rdna4_get_wmma_from_an_old_and_a_new_llvm() {
+    for clang in ["clang-19", "clang-23"] {
+        assert_compiles_for_amd(clang, "gfx1100", &[], WMMA);
+        assert_compiles_for_amd(clang, "gfx1201", &[], WMMA);
     }
-    let home = Home::new();
-    for target in ["gfx906", "gfx1100"] {
-        let mut inspect = home.mica();
-        inspect.args(["inspect", "kernels", "--target", target, "-m"]).arg(tiny_granite());
-        let source = inspect.assert().success().get_output().stdout.clone();
-        let mut clang = assert_cmd::Command::new("clang-19");
-        clang.args(
-            "-x cl -cl-std=CL1.2 -target amdgcn-amd-amdhsa -nogpulib -O2 -S -o - -".split(' '),
-        );
-        let compiled = clang.arg(format!("-mcpu={target}")).write_stdin(source).assert().success();
-        let assembly = String::from_utf8_lossy(&compiled.get_output().stdout);
-        let spills =
-            assembly.lines().filter_map(|line| line.trim().strip_prefix(".vgpr_spill_count:"));
-        let spills: Vec<_> = spills.map(str::trim).collect();
-        assert!(
-            spills.len() > 10 && spills.iter().all(|&count| count == "0"),
-            "{target}: {spills:?}"
-        );
+}
+
+#[test]
+fn intel_gets_its_dot_product_and_spills_nothing() {
+    let Some(program) = program("intel", "ocloc") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("program.cl"), &program).unwrap();
+    let mut compile = Command::new("ocloc");
+    compile.args([
+        "compile",
+        "-file",
+        "program.cl",
+        "-device",
+        "tgllp",
+        "-options",
+        options(&program),
+    ]);
+    compile.env("IGC_ShaderDumpEnable", "1").env("IGC_DumpToCustomDir", folder.path());
+    compile.current_dir(&folder).assert().success();
+
+    let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    let listings = files.filter(|file| file.extension().is_some_and(|ending| ending == "asm"));
+    let listings: Vec<_> = listings.map(|file| fs::read_to_string(file).unwrap()).collect();
+    let named = |start: &str| {
+        let start = format!("//.kernel {start}");
+        listings.iter().filter(move |listing| listing.starts_with(&start))
+    };
+    assert!(
+        named("project_many").count() >= 5 && named("project_many").all(|it| it.contains("dp4a"))
+    );
+    assert!(named("step").filter(|listing| listing.contains("dp4a")).count() >= 5);
+    for listing in &listings {
+        assert!(!listing.contains("//.spill size"), "{} spills", listing.lines().next().unwrap());
     }
 }

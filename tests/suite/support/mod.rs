@@ -2,7 +2,6 @@
 
 pub mod files;
 mod home;
-mod noise;
 mod plans;
 pub mod properties;
 #[cfg(unix)]
@@ -12,8 +11,8 @@ mod tiny;
 use std::path::PathBuf;
 
 pub use home::Home;
-pub use noise::Noise;
-pub use plans::{Features, NARROW, encoding, random_matrix, random_plan, random_plan_of, tokens};
+pub use mica::backend::specimen::{Features, Noise, random_matrix, random_plan, random_plan_of};
+pub use plans::{NARROW, encoding, tokens};
 pub use tiny::{tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
 
 /// For a property test that draws the same cases on every run.
