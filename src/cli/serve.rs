@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::{Options, print};
 use crate::agent::Cancel;
 use crate::config::{Config, Override};
-use crate::script::{self, Ending, status};
-use crate::serve::Listener;
+use crate::script::{self, Ending, Usage, status};
+use crate::serve::{Listener, NeedsKey};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,10 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     sources.overrides.extend(port.into_iter().chain(address));
     let config = Config::load(sources)?;
 
-    let listener = Listener::bind(&config)?;
+    let listener = Listener::bind(&config).map_err(|error| match error.is::<NeedsKey>() {
+        true => Usage(error).into(),
+        false => error,
+    })?;
     let model = config.source().open(&Cancel::default(), &mut |event| status::progress(&event));
     status::clear();
     let model = model?;
@@ -43,7 +46,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         let interrupted = script::interruption()?;
         print(listener.url()?)?;
         tokio::select! {
-            served = listener.serve(model, &config) => served.map(|()| ExitCode::SUCCESS),
+            served = listener.serve(model, &config, status::notice) => served.map(|()| ExitCode::SUCCESS),
             () = interrupted => Ok(ExitCode::from(Ending::Interrupted as u8)),
         }
     })

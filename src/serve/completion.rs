@@ -22,7 +22,6 @@ use crate::agent::remote::wire;
 use crate::agent::{Cancel, Event, Finish, Outcome, Request};
 use crate::chat::Message;
 use crate::limits::{REQUEST_BYTES, UPLOAD_TIME};
-use crate::script::status;
 
 pub async fn create(
     State(server): State<Arc<Server>>,
@@ -107,7 +106,7 @@ impl Reply {
         let cancelled = cancel.clone();
         tokio::task::spawn_blocking(move || {
             let outcome = server.model.reply(&request, &cancelled, &mut |event| match event {
-                Event::Notice { text } => status::notice(&text),
+                Event::Notice { text } => (server.notify)(&text),
                 event => drop(sender.blocking_send(Ok(event))),
             });
             // A client that asks again as soon as it is answered must find its place free.

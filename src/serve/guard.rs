@@ -22,13 +22,20 @@ pub struct Guard {
     key_digest: Option<[u8; 32]>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("other machines can reach {address}, so the server needs an API key in {variable}")]
+pub struct NeedsKey {
+    address: IpAddr,
+    variable: String,
+}
+
 impl Guard {
     pub fn new(address: IpAddr, key_variable: &str) -> Result<Self> {
         let key = std::env::var(key_variable).unwrap_or_default();
         let key_digest = (!key.trim().is_empty()).then(|| digest(&key));
         ensure!(
             address.is_loopback() || key_digest.is_some(),
-            "other machines can reach {address}, so the server needs an API key in {key_variable}"
+            NeedsKey { address, variable: key_variable.into() }
         );
         Ok(Self { checks_host: address.is_loopback(), key_digest })
     }

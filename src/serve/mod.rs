@@ -21,9 +21,9 @@ use crate::agent::{self, Model};
 use crate::config::Config;
 use crate::engine::Sampling;
 use crate::limits;
-use crate::script::Usage;
 use error::Failure;
 use guard::Guard;
+pub use guard::NeedsKey;
 
 struct Server {
     model: Arc<dyn Model>,
@@ -34,6 +34,7 @@ struct Server {
     /// One for each that may be running.
     turns: Arc<Semaphore>,
     started: i64,
+    notify: fn(&str),
 }
 
 /// A bound port. It is taken before the model loads, so that a mistake costs no wait.
@@ -45,7 +46,7 @@ pub struct Listener {
 impl Listener {
     pub fn bind(config: &Config) -> Result<Self> {
         let address = SocketAddr::new(config.serve.address, config.serve.port);
-        let guard = Guard::new(address.ip(), &config.serve.key_variable).map_err(Usage)?;
+        let guard = Guard::new(address.ip(), &config.serve.key_variable)?;
         let socket =
             TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         Ok(Self { socket, guard })
@@ -56,8 +57,13 @@ impl Listener {
         Ok(format!("http://{}/v1", self.socket.local_addr()?))
     }
 
-    /// Answers requests until the future is dropped.
-    pub async fn serve(self, model: Arc<dyn Model>, config: &Config) -> Result<()> {
+    /// Answers requests until the future is dropped. `notify` is given the model's notices.
+    pub async fn serve(
+        self,
+        model: Arc<dyn Model>,
+        config: &Config,
+        notify: fn(&str),
+    ) -> Result<()> {
         let running = config.engine.parallel;
         let server = Server {
             chat: config.chat.clone(),
@@ -66,6 +72,7 @@ impl Listener {
             places: Arc::new(Semaphore::new(running + usize::from(config.serve.queue))),
             turns: Arc::new(Semaphore::new(running)),
             started: chrono::Utc::now().timestamp(),
+            notify,
         };
         let router = Router::new()
             .route("/v1/models", get(models))

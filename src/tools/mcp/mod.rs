@@ -1,22 +1,11 @@
 //! Tools from Model Context Protocol servers, over stdio or streamable HTTP.
 
+mod client;
 mod stdio;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation,
-    ProtocolVersion,
-};
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
-    RunningService,
-};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, RoleClient, ServiceError};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode};
 use serde_json::Value;
 
 use super::action::{Action, Limits};
@@ -25,27 +14,8 @@ use super::cancel::RUNTIME;
 use super::settings::{McpServer, SERVER_MARK};
 use super::workspace::Workspace;
 use crate::chat::{ToolCall, ToolSpec};
-use crate::limits::MESSAGE_BYTES;
+use client::{Client, connect, explain, explain_start};
 use stdio::{GRACE, Process};
-
-type Client = RunningService<RoleClient, Handler>;
-
-/// mica's side of the protocol. It declares no capability, so a server can ask nothing of it.
-struct Handler {
-    has_new_tools: AtomicBool,
-}
-
-impl ClientHandler for Handler {
-    fn get_info(&self) -> ClientConfig {
-        let mica = Implementation::new("mica", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(ClientCapabilities::default(), mica)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.has_new_tools.store(true, Ordering::Relaxed);
-    }
-}
 
 /// A running server, which stops when this is dropped.
 pub(super) struct Connection {
@@ -66,32 +36,19 @@ impl Connection {
         limits: Limits,
     ) -> Result<Self> {
         let mut process = None;
-        let mut connect = |lifecycle| {
-            let handler = Handler { has_new_tools: true.into() };
-            let Some(url) = &server.url else {
-                let (output, input) =
-                    process.insert(Process::start(server, workspace)?).take_pipes();
-                let pipes =
-                    AsyncRwTransport::new(output, input).with_max_line_length(MESSAGE_BYTES);
-                return limits
-                    .wait(async { Ok(handler.serve_with_lifecycle(pipes, lifecycle).await?) });
-            };
-            limits.wait(async {
-                let client = handler.serve_with_lifecycle(over_http(url, server)?, lifecycle).await;
-                client.context("no MCP server answers at its url")
-            })
-        };
-        let client = connect(ClientLifecycleMode::Initialize).or_else(|error| {
+        let mut attempt =
+            |lifecycle| limits.wait(connect(server, workspace, lifecycle, &mut process));
+        let client = attempt(ClientLifecycleMode::Initialize).or_else(|error| {
             if !matches!(error.downcast_ref(), Some(ClientInitializeError::JsonRpcError(_))) {
                 return Err(error);
             }
             let preferred_versions = vec![ProtocolVersion::LATEST];
-            connect(ClientLifecycleMode::Discover { preferred_versions }).or(Err(error))
+            attempt(ClientLifecycleMode::Discover { preferred_versions }).or(Err(error))
         });
         let client = match client {
             Ok(client) => client,
             Err(error) if limits.cancel.is_cancelled() => return Err(error),
-            Err(error) => bail!("{error:#}{}", last_words(process.as_ref())),
+            Err(error) => bail!("{}{}", explain_start(&error), last_words(process.as_ref())),
         };
         let mut connection = Self { name: name.into(), client, process, tools: Vec::new() };
         let listed = connection.update_tools(limits);
@@ -101,7 +58,7 @@ impl Connection {
 
     /// Asks for the tools again, if the server has said that they changed.
     pub fn update_tools(&mut self, limits: Limits) -> Result<()> {
-        if !self.client.service().has_new_tools.swap(false, Ordering::Relaxed) {
+        if !self.client.service().take_news_of_tools() {
             return Ok(());
         }
         let has_tools = self.client.peer_info().is_some_and(|it| it.capabilities.tools.is_some());
@@ -156,30 +113,6 @@ impl Drop for Connection {
 
 fn last_words(process: Option<&Process>) -> String {
     process.map(Process::last_words).unwrap_or_default()
-}
-
-fn explain(error: ServiceError) -> Error {
-    match error {
-        ServiceError::TransportClosed => anyhow!("the MCP server stopped before it answered"),
-        ServiceError::McpError(error) => anyhow!("{}", error.message),
-        error => anyhow!("{error}"),
-    }
-}
-
-fn over_http(
-    url: &str,
-    server: &McpServer,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
-    crate::tls::install();
-    let mut config = StreamableHttpClientTransportConfig::with_uri(url);
-    (config.max_sse_event_size, config.max_json_response_size) = (MESSAGE_BYTES, MESSAGE_BYTES);
-    for (name, value) in &server.headers {
-        let invalid = || format!("the header \"{name}\" is not valid");
-        let (name, value) =
-            (name.parse().with_context(invalid)?, value.parse().with_context(invalid)?);
-        config.custom_headers.insert(name, value);
-    }
-    Ok(StreamableHttpClientTransport::from_config(config))
 }
 
 fn text_of(result: &CallToolResult) -> Result<String> {

@@ -52,6 +52,9 @@ fn a_server_answers_over_http_after_approval() {
 
     let bench =
         Bench::new(&[&format!(r#"tools.mcp.web={{url="{url}", headers={{x-word="hello"}}}}"#)]);
+    let astray = Bench::new(&[&format!(r#"tools.mcp.web={{url="{url}/astray"}}"#)]);
+    let notice = astray.call("web__echo", json!({}), Decision::No).notices().concat();
+    assert!(notice.contains("404") && !notice.contains("rmcp"), "{notice}");
     for (fail, expected) in [(false, "hello"), (true, "Error: hello")] {
         let told = bench.call("web__echo", json!({"fail": fail}), Decision::Once);
         assert_eq!((told.approvals().len(), told.results()), (1, vec![expected]), "{told:?}");

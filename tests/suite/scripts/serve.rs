@@ -26,7 +26,7 @@ impl Api {
         let listener = Listener::bind(&config).unwrap();
         let api = Self(listener.url().unwrap());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        thread::spawn(move || runtime.block_on(listener.serve(model, &config)));
+        thread::spawn(move || runtime.block_on(listener.serve(model, &config, |_| {})));
         api
     }
 
