@@ -64,18 +64,22 @@ enum Command {
 
 pub fn main() -> ExitCode {
     log::start();
-    run(&help::with_pages(Cli::command()).get_matches()).unwrap_or_else(|error| {
+    let matches = help::with_pages(Cli::command()).get_matches();
+    run(&matches).unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        log::failure("the command", &error);
+        let (activity, status) = match &error {
+            error if error.is::<Usage>() => ("reading the arguments", 2),
+            error if error.is::<crate::config::Error>() => ("reading the settings", 2),
+            _ => ("the command", 1),
+        };
+        log::failure(activity, &error);
+        let command = matches.subcommand_name().unwrap_or("mica");
+        log::line(format_args!("`{command}` ends with status {status}"));
         let _ = writeln!(io::stderr(), "mica: {}", render::safe(&format!("{error:#}")));
-        ExitCode::from(if error.is::<Usage>() || error.is::<crate::config::Error>() {
-            2
-        } else {
-            1
-        })
+        ExitCode::from(status)
     })
 }
 

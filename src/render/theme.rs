@@ -91,6 +91,10 @@ fn names(files: &[PathBuf]) -> Vec<String> {
     EMBEDDED.iter().map(|(name, _)| name.to_string()).chain(own).collect()
 }
 
+fn no_such_theme(name: &str, files: &[PathBuf]) -> String {
+    format!("there is no theme `{name}`; there are {}", names(files).join(", "))
+}
+
 fn embedded(name: &str) -> Option<Document> {
     let (name, text) = EMBEDDED.iter().find(|theme| theme.0 == name)?;
     Some(Document::parse(Path::new(name), text.to_string()).expect("embedded themes are valid"))
@@ -117,12 +121,7 @@ impl Sheet {
             (Some(path), None) => {
                 return Err(Error(format!("{} inherits from itself", path.display())));
             }
-            (None, None) => {
-                return Err(Error(format!(
-                    "there is no theme `{name}`; there are {}",
-                    names(files).join(", ")
-                )));
-            }
+            (None, None) => return Err(Error(no_such_theme(&name, files))),
         };
         // The root is under every theme already.
         let is_laid_over = file.is_some() && EMBEDDED[1..].iter().any(|theme| theme.0 == name);
@@ -139,6 +138,9 @@ impl Sheet {
     ) -> Result<Self, Error> {
         let locate = document.locator();
         if let Some(parent) = document.table.get("inherits").and_then(|value| value.as_str()) {
+            if !names(files).contains(&parent.to_lowercase()) {
+                return Err(locate(&["inherits".into()]).error(no_such_theme(parent, files)));
+            }
             self = self.load(parent, files, seen)?;
         }
         let is_root = self.styles.is_empty();

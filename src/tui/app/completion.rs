@@ -62,9 +62,10 @@ impl App {
     pub(super) fn accept_completion(&mut self, by_enter: bool) -> bool {
         let Some(Completion { menu, typed, kind }) = self.completion.take() else { return true };
         let Some(Choice { value, .. }) = menu.current() else { return true };
-        // An argument may be one that is not listed, so Enter takes it as typed.
+        // An argument may be left out, or be one that is not listed, so Enter takes it as typed.
         let is_argument = matches!(kind, Kind::Argument | Kind::Key);
-        let is_unlisted = is_argument && menu.cursor == 0 && !value.starts_with(&typed);
+        let is_begun = !typed.is_empty() && value.starts_with(&typed);
+        let is_unlisted = is_argument && menu.cursor == 0 && !is_begun;
         if by_enter && (is_unlisted || *value == typed && kind != Kind::Command) {
             return true;
         }

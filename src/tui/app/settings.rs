@@ -144,7 +144,7 @@ impl App {
         }
     }
 
-    /// The aliases, and then the other models that are downloaded.
+    /// The aliases, then the other models that are downloaded, and always the one in use.
     fn models(&self) -> Vec<Choice> {
         let settings = &self.config.model;
         // The list is only an offer, so a cache that cannot be read just adds nothing to it.
@@ -160,6 +160,9 @@ impl App {
             marked: local.name == settings.name,
             ..Choice::new(local.name, "downloaded")
         }));
+        if !choices.iter().any(|choice| choice.marked) {
+            choices.insert(0, Choice { marked: true, ..Choice::new(&settings.name, "") });
+        }
         choices
     }
 

@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use mica::store::{Chat, Store};
 use serde_json::{Value, json};
 
-use super::store::talk;
 use crate::support::{Home, tiny_granite};
 
 fn output(command: &mut assert_cmd::Command, status: i32) -> String {
@@ -80,6 +78,10 @@ fn config_edit_starts_a_file_that_pins_nothing() {
 #[cfg(target_os = "linux")]
 #[test]
 fn chats_are_listed_searched_exported_and_removed() {
+    use mica::store::{Chat, Store};
+
+    use super::store::talk;
+
     let home = Home::new();
     let store = Store::open(&home.path().join("data/mica/chats.db")).unwrap();
     let mut first = Chat::new("");

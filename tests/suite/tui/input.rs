@@ -90,6 +90,14 @@ fn switching_the_model_keeps_the_chat() {
 }
 
 #[test]
+fn enter_alone_never_moves_to_another_model() {
+    let mut tui = Driver::new(80, 24);
+    tui.enter("/model ./my.gguf").ready().effects();
+    assert!(tui.enter("/model ").shows("● ./my.gguf").press("enter").effects().is_empty());
+    assert_eq!(tui.app.config().model.name, "./my.gguf");
+}
+
+#[test]
 fn the_tools_list_turns_one_on_and_leaves_the_rest() {
     let mut tui = Driver::new(80, 24);
     assert_eq!(tui.enter("/tools").effects(), [Effect::ListTools]);
