@@ -111,6 +111,8 @@ pub struct Chat {
     pub title: String,
     /// The day that the model is told it is. It stays, so that a cached prefix outlives midnight.
     pub date: NaiveDate,
+    /// It was started under a title that scripts will find it by.
+    pub(super) is_named: bool,
     /// In the order of their ids.
     pub(super) turns: Vec<Turn>,
     /// The branch in view, as indexes into `turns`.
@@ -123,7 +125,8 @@ impl Chat {
     /// An empty title gives way to the start of the first message.
     pub fn new(title: &str) -> Self {
         let id = format!("{:010x}", random() >> 24);
-        Self::restore(id, title.to_owned(), Local::now().date_naive(), Vec::new(), 0)
+        let chat = Self::restore(id, title.to_owned(), Local::now().date_naive(), Vec::new(), 0);
+        Self { is_named: !title.is_empty(), ..chat }
     }
 
     pub(super) fn restore(
@@ -135,7 +138,8 @@ impl Chat {
     ) -> Self {
         let mut children = HashMap::<_, Vec<_>>::new();
         turns.iter().for_each(|turn| children.entry(turn.parent).or_default().push(turn.id));
-        let mut chat = Self { id, title, date, turns, branch: Vec::new(), children };
+        let mut chat =
+            Self { id, title, date, is_named: false, turns, branch: Vec::new(), children };
         chat.check_out(head);
         chat
     }
@@ -195,13 +199,9 @@ impl Chat {
 
     /// The chat with no turn but its last, which is all that `Store::save` reads.
     pub fn tip(&self) -> Self {
-        Self::restore(
-            self.id.clone(),
-            self.title.clone(),
-            self.date,
-            self.last().into_iter().cloned().collect(),
-            0,
-        )
+        let last = self.last().into_iter().cloned().collect();
+        let tip = Self::restore(self.id.clone(), self.title.clone(), self.date, last, 0);
+        Self { is_named: self.is_named, ..tip }
     }
 
     /// The ids of the turns that can stand at `depth`, and which of them does.

@@ -142,12 +142,13 @@ impl Store {
         let Some(turn) = chat.last() else { return Ok(()) };
         self.with(|db| {
             let transaction = rusqlite::Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            let id = namesake(db, chat)?.unwrap_or_else(|| chat.id.clone());
             db.prepare_cached(
                 "INSERT INTO chats VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET updated = ?4, head = ?5",
             )?
-            .execute(params![chat.id, chat.title, chat.date.to_string(), Utc::now().timestamp_millis(), turn.id])?;
+            .execute(params![id, chat.title, chat.date.to_string(), Utc::now().timestamp_millis(), turn.id])?;
             db.prepare_cached("INSERT INTO turns VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET json = ?3")?
-                .execute(params![turn.id, chat.id, serde_json::to_string(turn)?])?;
+                .execute(params![turn.id, id, serde_json::to_string(turn)?])?;
             // Indexing costs far more than saving, so a reply is indexed only once it has ended.
             let on_repeat = if turn.ending == Ending::Open { "IGNORE" } else { "REPLACE" };
             db.prepare_cached(&format!("INSERT OR {on_repeat} INTO words (rowid, text) VALUES (?, ?)"))?
@@ -241,6 +242,15 @@ fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
     };
     let error = cause.map_or(error, anyhow::Error::msg);
     error.context(format!("cannot use the saved chats in {}", path.display()))
+}
+
+/// Two scripts that start a chat of one title at once share it, or the title would name neither.
+fn namesake(db: &Connection, chat: &Chat) -> Result<Option<String>> {
+    if !chat.is_named {
+        return Ok(None);
+    }
+    let query = "SELECT id FROM chats WHERE id = ?1 OR title = ?2 ORDER BY id != ?1";
+    Ok(db.query_row(query, [&chat.id, &chat.title], |row| row.get(0)).optional()?)
 }
 
 /// A turn whose parent was never saved follows the one before it, which would else be out of reach.

@@ -80,18 +80,17 @@ fn a_deleted_chat_leaves_no_text_in_any_file_even_while_the_store_is_open() {
 }
 
 #[test]
-fn several_copies_start_and_write_at_once() {
+fn several_copies_that_start_one_titled_chat_at_once_each_add_a_branch() {
     let (_folder, path) = place();
-    let shared = Chat::new("shared");
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
-                let (store, mut chat) = (Store::open(&path).unwrap(), shared.clone());
+                let (store, mut chat) = (Store::open(&path).unwrap(), Chat::new("shared"));
                 (0..10).for_each(|_| talk(&store, &mut chat, "q", "a"));
             });
         }
     });
-    let mut chat = Store::open(&path).unwrap().find(&Which::Last).unwrap();
+    let mut chat = Store::open(&path).unwrap().find(&Which::Named("shared".into())).unwrap();
     let roots = chat.versions(0).0.to_vec();
     assert_eq!(roots.len(), 4);
     for root in roots {
