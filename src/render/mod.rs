@@ -9,6 +9,7 @@ mod markdown;
 mod math;
 mod printer;
 mod safe;
+mod sheet;
 mod symbols;
 mod table;
 mod theme;

@@ -1,11 +1,13 @@
 //! The state of the TUI.
 
+mod actions;
 mod chats;
 mod commands;
 mod completion;
 mod keys;
 mod mouse;
 mod protocol;
+mod reply;
 mod search;
 mod settings;
 mod turns;
@@ -21,9 +23,9 @@ pub(super) use commands::COMMANDS;
 pub(super) use completion::Completion;
 pub(super) use mouse::Selection;
 pub use protocol::{Change, Effect, Input, Request};
+pub(super) use reply::{Phase, Run};
 pub(super) use search::{Search, matches};
 pub(super) use settings::{THEME, TOOLS};
-pub(super) use turns::{Phase, Run};
 
 use super::approval::Prompt;
 use super::composer::Composer;

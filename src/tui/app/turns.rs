@@ -1,65 +1,19 @@
-//! Asking the model, and following its reply.
+//! Starting turns, ending them, and saving them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{App, Change, Effect, Layer, Model, Request};
-use crate::agent::{Conversation, Event, Finish};
+use super::{App, Change, Effect, Layer, Model, Phase, Request, Run};
+use crate::agent::Conversation;
 use crate::chat::{Message, Role};
-use crate::store::{Ending, Note, Turn};
+use crate::store::{Ending, Turn};
 use crate::tools;
-use crate::tui::approval::Prompt;
 use crate::tui::pane::Place;
 use crate::tui::transcript::Side;
 
 /// The longest that streamed text goes unsaved.
 const SAVE_EVERY: Duration = Duration::from_millis(400);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Phase {
-    /// For the model to load.
-    Waiting,
-    Reading {
-        done: usize,
-        total: usize,
-    },
-    Thinking,
-    Answering,
-    Calling(String),
-    Stopping,
-}
-
-pub struct Run {
-    pub phase: Phase,
-    /// The size of the longest prompt that was reported.
-    pub prompt: usize,
-    /// The pieces streamed so far, which are about one token each.
-    pub pieces: usize,
-    /// The time spent between them, and when the last one came.
-    streaming: Duration,
-    last_piece: Option<Instant>,
-    /// Whether streamed text belongs to the turn's last message.
-    is_open: bool,
-    unsaved_since: Option<Instant>,
-}
-
-impl Run {
-    /// Pieces a second, once there have been enough to tell.
-    pub fn speed(&self) -> Option<f64> {
-        (self.streaming > Duration::from_millis(200))
-            .then(|| (self.pieces - 1) as f64 / self.streaming.as_secs_f64())
-    }
-
-    fn enter(&mut self, phase: Phase) {
-        if !matches!(phase, Phase::Thinking | Phase::Answering) {
-            self.last_piece = None;
-        }
-        if self.phase != Phase::Stopping {
-            self.phase = phase;
-        }
-    }
-}
 
 impl App {
     pub(super) fn load(&mut self) {
@@ -120,16 +74,7 @@ impl App {
         }
         self.chat.add(depth, Turn { ending: Ending::Open, ..turn });
         self.transcript.refresh();
-        let (phase, streaming) = (Phase::Waiting, Duration::ZERO);
-        self.run = Some(Run {
-            phase,
-            prompt: 0,
-            pieces: 0,
-            streaming,
-            last_piece: None,
-            is_open,
-            unsaved_since: None,
-        });
+        self.run = Some(Run::new(is_open));
         self.save();
         if let Model::Failed(_) = self.model {
             self.load();
@@ -137,7 +82,7 @@ impl App {
         self.ask_if_ready();
     }
 
-    fn ask_if_ready(&mut self) {
+    pub(super) fn ask_if_ready(&mut self) {
         if let (Model::Ready(_), Some(run @ Run { phase: Phase::Waiting, .. })) =
             (&self.model, &mut self.run)
         {
@@ -222,118 +167,14 @@ impl App {
         self.finish(Ending::Stopped);
     }
 
-    pub(super) fn on_agent(&mut self, event: Event) {
-        match event {
-            Event::Loading { stage, done, total } => {
-                self.model = Model::Loading { stage, done, total }
-            }
-            Event::Ready(info) => {
-                self.config = self.config.with_model_defaults(&info.defaults);
-                self.model = Model::Ready(info);
-                self.effects.push(Effect::Configure);
-                self.ask_if_ready();
-                self.warm();
-            }
-            Event::Tools { tools } => self.show_tools(tools),
-            Event::Approval(approval) => self.layers.push(Layer::Approval(Prompt::new(
-                approval,
-                !self.composer.is_empty(),
-                self.now,
-            ))),
-            Event::Error { message } => {
-                // The agent works in order, so a running turn comes before any load asked for since.
-                let is_turns = self.run.as_ref().is_some_and(|run| run.phase != Phase::Waiting);
-                if !is_turns && matches!(self.model, Model::Loading { .. }) {
-                    self.model = Model::Failed(message.clone());
-                }
-                if self.run.is_some() {
-                    self.finish(Ending::Failed(message))
-                } else {
-                    self.problem = Some(message)
-                }
-            }
-            Event::Notice { text } if self.run.is_none() => self.say(text),
-            Event::Done(outcome) => {
-                if let Some(turn) = self.chat.last_mut().filter(|_| self.run.is_some()) {
-                    turn.context_used = outcome.usage.context_used;
-                }
-                let measured = Some(outcome.usage.decode_tps()).filter(|speed| *speed > 0.0);
-                self.speed =
-                    measured.or(self.run.as_ref().and_then(Run::speed)).unwrap_or(self.speed);
-                self.finish(match outcome.finish {
-                    Finish::Stop => Ending::Complete,
-                    Finish::Length => Ending::Length,
-                    Finish::Cancelled => Ending::Stopped,
-                });
-            }
-            event => self.extend_turn(event),
-        }
-    }
-
-    fn extend_turn(&mut self, event: Event) {
-        let (Some(run), Some(turn)) = (&mut self.run, self.chat.last_mut()) else { return };
-        run.unsaved_since.get_or_insert(self.now);
-        let is_reasoning = matches!(event, Event::Reasoning { .. });
-        match event {
-            Event::Prefill { done, total } => {
-                run.prompt = run.prompt.max(total);
-                run.enter(Phase::Reading { done, total });
-            }
-            Event::Reasoning { text } | Event::Text { text } => {
-                let gap =
-                    run.last_piece.replace(self.now).map_or(Duration::ZERO, |last| self.now - last);
-                if run.phase == Phase::Thinking {
-                    turn.thought_seconds += gap.as_secs_f32();
-                }
-                (run.pieces, run.streaming) = (run.pieces + 1, run.streaming + gap);
-                run.enter(if is_reasoning { Phase::Thinking } else { Phase::Answering });
-                if !std::mem::replace(&mut run.is_open, true) {
-                    turn.messages.push(Message::assistant(""));
-                }
-                let reply = turn.messages.last_mut().expect("a turn is never empty");
-                *if is_reasoning { &mut reply.reasoning } else { &mut reply.content } += &text;
-            }
-            Event::Message(message) => {
-                if std::mem::take(&mut run.is_open) {
-                    turn.messages.pop();
-                    self.transcript.refresh();
-                }
-                let is_result = message.role == Role::Tool;
-                turn.messages.push(message);
-                match turn.awaited_call() {
-                    Some(call) => run.enter(Phase::Calling(call.name.clone())),
-                    None if is_result => run.enter(Phase::Reading { done: 0, total: 0 }),
-                    None => {}
-                }
-            }
-            Event::Notice { text } => {
-                turn.notes.push(Note { after: turn.messages.len() - 1, text })
-            }
-            // Calls and results come again as whole messages.
-            _ => {}
-        }
-    }
-
-    fn finish(&mut self, ending: Ending) {
+    pub(super) fn finish(&mut self, ending: Ending) {
         let (Some(_), Some(turn)) = (self.run.take(), self.chat.last_mut()) else { return };
         let goes_on = matches!(ending, Ending::Complete | Ending::Length);
         turn.ending = ending;
         self.save();
         self.layers.retain(|layer| !matches!(layer, Layer::Approval(_)));
         if !goes_on && !self.queue.is_empty() {
-            // They may rest on the reply that did not come, so they go back to the user.
-            let mut texts = Vec::new();
-            for message in std::mem::take(&mut self.queue) {
-                self.attachments.extend(
-                    message
-                        .documents
-                        .into_iter()
-                        .filter(|file| !message.content.contains(&file.name)),
-                );
-                texts.push(message.content);
-            }
-            texts.extend((!self.composer.is_empty()).then(|| self.composer.text()));
-            self.composer.set(&texts.join("\n\n"));
+            self.return_queue();
         }
         match self.queue.pop_front() {
             Some(message) => self.begin(self.chat.len(), Turn::new(message)),
@@ -342,13 +183,21 @@ impl App {
         }
     }
 
+    /// Queued messages may rest on a reply that did not come, so they go back to the user.
+    fn return_queue(&mut self) {
+        let mut texts = Vec::new();
+        for Message { content, documents, .. } in std::mem::take(&mut self.queue) {
+            let unnamed = documents.into_iter().filter(|file| !content.contains(&file.name));
+            self.attachments.extend(unnamed);
+            texts.push(content);
+        }
+        texts.extend((!self.composer.is_empty()).then(|| self.composer.text()));
+        self.composer.set(&texts.join("\n\n"));
+    }
+
     pub(super) fn save_if_due(&mut self) {
-        if self
-            .run
-            .as_ref()
-            .and_then(|run| run.unsaved_since)
-            .is_some_and(|since| self.now >= since + SAVE_EVERY)
-        {
+        let since = self.run.as_ref().and_then(|run| run.unsaved_since);
+        if since.is_some_and(|since| self.now >= since + SAVE_EVERY) {
             self.save();
         }
     }
