@@ -16,6 +16,8 @@ pub(super) struct Form {
     pub takes_system: bool,
     pub takes_tools: bool,
     pub takes_documents: bool,
+    /// Whether it writes their titles too.
+    pub names_documents: bool,
     /// Whether it writes an earlier message's `tool_calls`.
     pub writes_calls: bool,
     /// Whether thinking can be turned on and off.
@@ -42,13 +44,15 @@ impl Form {
         let caller = json!({"role": "assistant", "content": "", "tool_calls": [call]});
         let system = json!({"role": "system", "content": PROBE});
         let takes_tools = shows(json!({"tools": tools(PROBE)}));
+        let document =
+            |title, text| json!({"documents": [{"doc_id": 1, "title": title, "text": text}]});
+        let takes_documents = shows(document("", PROBE));
         Ok(Self {
             takes_system: shows(json!({"messages": [system, user]}))
                 || shows(json!({"messages": [system, user], "tools": tools("t")})),
             takes_tools,
-            takes_documents: shows(
-                json!({"documents": [{"doc_id": 1, "title": "", "text": PROBE}]}),
-            ),
+            takes_documents,
+            names_documents: takes_documents && shows(document(PROBE, "")),
             writes_calls: takes_tools
                 && shows(json!({"messages": [user, caller], "tools": tools("t")})),
             has_switch: render(thinking(true)) != render(thinking(false)),

@@ -146,8 +146,12 @@ pub struct Document {
 
 impl Document {
     fn quoted(&self) -> String {
-        let longest_run = self.text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-        let fence = "`".repeat(longest_run.max(2) + 1);
-        format!("{}:\n{fence}\n{}\n{fence}\n\n", self.name, self.text.trim_end())
+        format!("{}:\n{}\n\n", self.name, fenced(&self.text))
     }
+}
+
+/// `text` as a block of code in markdown, which nothing in it can end.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
+    format!("{fence}\n{}\n{fence}", text.trim_end())
 }

@@ -13,7 +13,9 @@ mod syntax;
 mod template;
 
 pub use dialect::{CallShape, Calls, Dialect};
-pub use message::{Document, Message, Piece, Role, ToolCall, ToolChoice, ToolSpec, paragraphs};
+pub use message::{
+    Document, Message, Piece, Role, ToolCall, ToolChoice, ToolSpec, fenced, paragraphs,
+};
 pub use prompt::{Ask, Prompt, Prompter};
 pub use splitter::{Splitter, Zone};
 pub use syntax::{call_grammar, name_grammar, one_line_schema};

@@ -12,7 +12,7 @@ use super::dialect::{CallShape, Dialect};
 use super::form::{Form, PROBE, thinking, with};
 use super::guard::Guard;
 use super::history;
-use super::message::{Message, Role, ToolCall, ToolSpec, paragraphs, short_id};
+use super::message::{Document, Message, Role, ToolCall, ToolSpec, paragraphs, short_id};
 use crate::model::Tokenizer;
 
 /// Hardly any text has more bytes to a token.
@@ -123,9 +123,12 @@ impl Prompter {
             features["tools"] = self.guard.hide_json(&tools.collect());
         }
         let documents = (1..).zip(ask.messages.iter().flat_map(|message| &message.documents));
-        let documents: Vec<Value> = documents
-            .map(|(id, document)| json!({"doc_id": id, "title": document.name, "text": document.text}))
-            .collect();
+        let variable = |(id, Document { name, text }): (usize, &Document)| {
+            // The user speaks of a document by its name, so the model must know it.
+            let heading = if form.names_documents { String::new() } else { format!("{name}:\n") };
+            json!({"doc_id": id, "title": name, "text": heading + text})
+        };
+        let documents: Vec<Value> = documents.map(variable).collect();
         if form.takes_documents && !documents.is_empty() {
             features["documents"] = self.guard.hide_json(&documents.into());
             for (name, on) in [("citations", ask.citations), ("hallucinations", ask.hallucinations)]

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::agent::Conversation;
+use crate::agent::{Conversation, Event, Finish, Outcome};
 use crate::chat::Message;
 use crate::store::{Chat, Ending, Store, Turn, Which};
 
@@ -38,13 +38,26 @@ impl History {
         Conversation { messages: self.chat.messages(), date: self.chat.date }
     }
 
-    pub fn add(&mut self, message: Message) {
-        self.chat.last_mut().expect("a turn has begun").messages.push(message);
-    }
-
-    pub fn end(&mut self, ending: Ending, context_used: usize) -> Result<()> {
+    /// Keeps each message of the turn, and saves the chat when the turn ends.
+    pub fn record(&mut self, event: &Event) -> Result<()> {
         let turn = self.chat.last_mut().expect("a turn has begun");
-        (turn.ending, turn.context_used) = (ending, context_used);
+        (turn.ending, turn.context_used) = match event {
+            Event::Message(message) => {
+                turn.messages.push(message.clone());
+                return Ok(());
+            }
+            Event::Done(Outcome { finish, usage }) => (ending(*finish), usage.context_used),
+            Event::Error { message } => (Ending::Failed(message.clone()), 0),
+            _ => return Ok(()),
+        };
         self.store.iter().try_for_each(|store| store.save(&self.chat))
+    }
+}
+
+fn ending(finish: Finish) -> Ending {
+    match finish {
+        Finish::Stop => Ending::Complete,
+        Finish::Cancelled => Ending::Stopped,
+        Finish::Length => Ending::Length,
     }
 }

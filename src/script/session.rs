@@ -14,7 +14,6 @@ use super::{Ending, Format, Input, Job, approval, status, watch};
 use crate::agent::{Agent, Cancel, Conversation, Event, Finish, Model, Options, Outcome, Usage};
 use crate::chat::{Message, Role};
 use crate::config::Config;
-use crate::store;
 use crate::tools::Decision;
 
 /// With `--each-line`, how many answers for each agent may wait behind a slow one.
@@ -254,45 +253,34 @@ impl Session {
 
     fn write(&mut self, event: Event, line: Option<usize>) -> Result<()> {
         let info = self.model.as_ref().expect("a turn has a model").info();
-        let place = line.map(|line| format!("line {line} of stdin: ")).unwrap_or_default();
+        let place = || line.map(|line| format!("line {line} of stdin: ")).unwrap_or_default();
+        // Whoever hears that a turn has ended may kill mica at once, so it is saved first.
+        let saved = self.history.as_mut().map_or(Ok(()), |history| history.record(&event));
         if let Event::Error { message } = event {
-            self.end_turn(store::Ending::Failed(message.clone()), 0)?;
-            return Err(anyhow!("{place}{message}"));
+            return saved.and(Err(anyhow!("{}{message}", place())));
         }
         match self.output.event(&event, &info) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.stop(Ending::Answered),
             written => written?,
         }
 
-        match (event, &mut self.history) {
-            (Event::Message(message), Some(history)) => history.add(message),
-            (Event::Approval(approval), _) => {
+        match event {
+            Event::Approval(approval) => {
                 let sender = self.sender.clone();
                 thread::spawn(move || drop(sender.send(Signal::Decided(approval::ask(&approval)))));
             }
-            (Event::Done(Outcome { finish, usage }), history) => {
-                if !self.stopping && history.is_some() {
+            Event::Done(Outcome { finish, usage }) if !self.stopping => {
+                if self.history.is_some() {
                     status::footer(&info, &usage);
                 }
-                let ending = match finish {
-                    Finish::Stop => store::Ending::Complete,
-                    Finish::Cancelled => store::Ending::Stopped,
-                    Finish::Length => store::Ending::Length,
-                };
-                if finish == Finish::Length && !self.stopping {
-                    status::notice(&format!(
-                        "{place}the answer was cut off by --max-tokens or the end of the context"
-                    ));
+                if finish == Finish::Length {
+                    let cause = "--max-tokens or the end of the context";
+                    status::notice(&format!("{}the answer was cut off by {cause}", place()));
                     self.ending = Ending::CutOff;
                 }
-                self.end_turn(ending, usage.context_used)?;
             }
             _ => {}
         }
-        Ok(())
-    }
-
-    fn end_turn(&mut self, ending: store::Ending, context_used: usize) -> Result<()> {
-        self.history.as_mut().map_or(Ok(()), |history| history.end(ending, context_used))
+        saved
     }
 }

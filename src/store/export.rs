@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::Chat;
-use crate::chat::Role;
+use crate::chat::{Role, fenced};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -71,9 +71,4 @@ impl Chat {
         let blocks = blocks.iter().map(|block| block.trim_end()).filter(|block| !block.is_empty());
         blocks.collect::<Vec<_>>().join("\n\n") + "\n"
     }
-}
-
-fn fenced(text: &str) -> String {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
-    format!("{fence}\n{}\n{fence}", text.trim_end())
 }

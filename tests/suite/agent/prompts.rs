@@ -68,6 +68,17 @@ fn granite_gets_the_prompts_that_transformers_gives_it() {
 }
 
 #[test]
+fn a_document_s_name_is_shown_once_whether_or_not_the_template_writes_titles() {
+    let titled = "{% for one in documents or [] %}{{ one.title }}: {{ one.text }}{% endfor %}";
+    for (tokenizer, expected) in
+        [(tokenizer(), "a.txt:\nferry"), (with_template(titled), "a.txt: ferry")]
+    {
+        let text = prompt(tokenizer, &[attaching("ferry", Message::user("Hi"))], &[]).0;
+        assert!(text.contains(expected) && text.matches("a.txt").count() == 1, "{text}");
+    }
+}
+
+#[test]
 fn instructions_survive_a_system_prompt_and_documents() {
     let (think, call, cite) =
         ("Write your thoughts", "respond only with <|tool_call|>", "strictly aligning");

@@ -1,11 +1,11 @@
 //! Input past a limit is refused by name. Much of it never ends, so an answer proves the limit.
 
-use std::fs::{self, File};
+use std::fs;
 
 use serde_json::{Value, json};
 
 use super::mock::{Exchange, Mock};
-use super::{Ran, run, tiny};
+use super::{run, tiny};
 use crate::support::Home;
 
 fn nested(depth: usize) -> String {
@@ -23,8 +23,8 @@ fn endless_stdin_attachments_and_schemas_are_refused() {
         (&["--no-stdin", "-f", "/dev/zero", "q"], 1, "cannot attach /dev/zero"),
         (&["--no-stdin", "--schema", "/dev/zero", "q"], 2, "the schema /dev/zero"),
     ] {
-        let output = mock.command().args(args).stdin(File::open("/dev/zero").unwrap()).output();
-        Ran::from(output.unwrap())
+        let output = mock.command().args(args).stdin(fs::File::open("/dev/zero").unwrap()).output();
+        super::Ran::from(output.unwrap())
             .assert_fails(status, &format!("{cause}: it is larger than 16 MiB"));
     }
 }

@@ -147,6 +147,7 @@ impl Exchange {
     }
 
     /// Sends nothing more until the client leaves.
+    #[cfg(unix)]
     pub fn hang(&mut self) {
         let _ = self.socket.read(&mut [0]);
     }
