@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""Time decode in every weight format, and print a Markdown table (needs numpy and gguf).
+
+Each file has a few layers of Granite 2B's shape, with random weights. The formats take turns, so
+that a busy machine slows all alike, and each figure is the median over the rounds.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+from pathlib import Path
+from statistics import median
+
+import gguf
+import numpy as np
+
+WIDTH, HIDDEN, HEADS, KV_WIDTH, VOCABULARY = 2048, 8192, 32, 512, 8192
+# Where each format's f16 scales lie in its block. The first format is the yardstick.
+HALVES = {
+    "Q4_0": [0],
+    "Q4_1": [0, 2],
+    "Q5_0": [0],
+    "Q5_1": [0, 2],
+    "Q8_0": [0],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
+    "MXFP4": [],
+    "F16": [0],
+    "BF16": [0],
+}
+MATRICES = {
+    "attn_q": (WIDTH, WIDTH),
+    "attn_k": (KV_WIDTH, WIDTH),
+    "attn_v": (KV_WIDTH, WIDTH),
+    "attn_output": (WIDTH, WIDTH),
+    "ffn_gate": (HIDDEN, WIDTH),
+    "ffn_up": (HIDDEN, WIDTH),
+    "ffn_down": (WIDTH, HIDDEN),
+}
+
+
+def random_rows(name: str, rows: int, columns: int) -> np.ndarray:
+    """Random bytes, but for scales that are small enough to keep the activations finite."""
+    weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
+    shape = (rows * columns // weights, size)
+    blocks = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    for at in HALVES[name]:
+        blocks[:, at + 1] = blocks[:, at + 1] & 0x80 | (0x3A if name == "BF16" else 0x08)
+    if name == "MXFP4":
+        blocks[:, 0] = 118
+    return blocks.reshape(rows, -1)
+
+
+def write(path: Path, name: str, layers: int) -> None:
+    file = gguf.GGUFWriter(path, "llama")
+    file.add_context_length(4096)
+    file.add_block_count(layers)
+    file.add_embedding_length(WIDTH)
+    file.add_feed_forward_length(HIDDEN)
+    file.add_head_count(HEADS)
+    file.add_head_count_kv(HEADS * KV_WIDTH // WIDTH)
+    file.add_layer_norm_rms_eps(1e-5)
+    file.add_vocab_size(VOCABULARY)
+    file.add_tokenizer_model("none")
+    kind, ones = gguf.GGMLQuantizationType[name], np.ones(WIDTH, np.float32)
+    file.add_tensor("token_embd.weight", random_rows(name, VOCABULARY, WIDTH), raw_dtype=kind)
+    file.add_tensor("output_norm.weight", ones)
+    matrices = {matrix: random_rows(name, *shape) for matrix, shape in MATRICES.items()}
+    for layer in range(layers):
+        for norm in ["attn_norm", "ffn_norm"]:
+            file.add_tensor(f"blk.{layer}.{norm}.weight", ones)
+        for matrix, rows in matrices.items():
+            file.add_tensor(f"blk.{layer}.{matrix}.weight", rows, raw_dtype=kind)
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    file.close()
+
+
+def gb_per_s(args: argparse.Namespace, name: str, instructions: str) -> float:
+    """Of the weights in the file, which are each read once for a token."""
+    path = args.folder / f"{name}-{args.layers}.gguf"
+    if not path.exists():
+        write(path, name, args.layers)
+    command = [args.mica, "bench", "-m", path, "-p", "0", "-n", "4", "-r", "9", "--output", "json"]
+    settings = {"MICA_SIMD": instructions, "XDG_CACHE_HOME": str(args.folder.absolute())}
+    report = subprocess.check_output([*command, *args.options], env=os.environ | settings)
+    return json.loads(report)["decode_tps"] * path.stat().st_size / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mica")
+    parser.add_argument("folder", type=Path, help="keeps the files and their converted weights")
+    parser.add_argument("options", nargs="*", help="for mica, after --")
+    parser.add_argument("--simd", nargs="+", default=[""], help="a column for each MICA_SIMD")
+    parser.add_argument("--layers", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_intermixed_args()
+
+    args.folder.mkdir(exist_ok=True)
+    cases = [(name, simd) for simd in args.simd for name in HALVES]
+    rounds = [{case: gb_per_s(args, *case) for case in cases} for _ in range(args.rounds)]
+    print("| Format |", *(f"{simd} GB/s | Of Q4_0's |" for simd in args.simd))
+    print("|---|" + "---:|---:|" * len(args.simd))
+    for name in HALVES:
+        cells = []
+        for simd in args.simd:
+            rate, yardstick = (median(run[each, simd] for run in rounds) for each in (name, "Q4_0"))
+            cells.append(f"{rate:.1f} | {rate / yardstick:.0%} |")
+        print(f"| {name} |", *cells)
+
+
+if __name__ == "__main__":
+    main()
