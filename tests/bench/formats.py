@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Time decode in every weight format, and print a Markdown table (needs numpy and gguf).
 
-Each file has a few layers of Granite 2B's shape, with random weights. The formats take turns, so
-that a busy machine slows all alike, and each figure is the median over the rounds.
+Each file has enough layers of Granite 2B's shape to be of one size, with random weights. The formats
+take turns, so that a busy machine slows all alike. Each figure is the median over the rounds.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 from pathlib import Path
@@ -57,10 +58,9 @@ def random_rows(name: str, rows: int, columns: int) -> np.ndarray:
     return blocks.reshape(rows, -1)
 
 
-def write(path: Path, name: str, layers: int) -> None:
+def write(path: Path, name: str, megabytes: int) -> None:
     file = gguf.GGUFWriter(path, "llama")
     file.add_context_length(4096)
-    file.add_block_count(layers)
     file.add_embedding_length(WIDTH)
     file.add_feed_forward_length(HIDDEN)
     file.add_head_count(HEADS)
@@ -72,6 +72,8 @@ def write(path: Path, name: str, layers: int) -> None:
     file.add_tensor("token_embd.weight", random_rows(name, VOCABULARY, WIDTH), raw_dtype=kind)
     file.add_tensor("output_norm.weight", ones)
     matrices = {matrix: random_rows(name, *shape) for matrix, shape in MATRICES.items()}
+    layers = math.ceil(1e6 * megabytes / sum(rows.nbytes for rows in matrices.values()))
+    file.add_block_count(layers)
     for layer in range(layers):
         for norm in ["attn_norm", "ffn_norm"]:
             file.add_tensor(f"blk.{layer}.{norm}.weight", ones)
@@ -85,10 +87,10 @@ def write(path: Path, name: str, layers: int) -> None:
 
 def gb_per_s(args: argparse.Namespace, name: str, instructions: str) -> float:
     """Of the weights in the file, which are each read once for a token."""
-    path = args.folder / f"{name}-{args.layers}.gguf"
+    path = args.folder / f"{name}-{args.megabytes}.gguf"
     if not path.exists():
-        write(path, name, args.layers)
-    command = [args.mica, "bench", "-m", path, "-p", "0", "-n", "4", "-r", "9", "--output", "json"]
+        write(path, name, args.megabytes)
+    command = [args.mica, "bench", "-m", path, "-p", "0", "-n", "1", "-r", "15", "--output", "json"]
     settings = {"MICA_SIMD": instructions, "XDG_CACHE_HOME": str(args.folder.absolute())}
     report = subprocess.check_output([*command, *args.options], env=os.environ | settings)
     return json.loads(report)["decode_tps"] * path.stat().st_size / 1e9
@@ -100,7 +102,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="keeps the files and their converted weights")
     parser.add_argument("options", nargs="*", help="for mica, after --")
     parser.add_argument("--simd", nargs="+", default=[""], help="a column for each MICA_SIMD")
-    parser.add_argument("--layers", type=int, default=6)
+    parser.add_argument("--megabytes", type=int, default=400, help="far more than caches hold")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_intermixed_args()
 

@@ -4,6 +4,7 @@
 thinking  tokens a second with and without speculation, on prompts that the drafter was not tuned to
 varied    the same on text drawn nearly at random, where speculation can only lose
 start     seconds from starting the process to its first token, and its peak memory (Unix)
+growth    the same two after three prompts, each ten times as long as the last
 """
 
 import argparse
@@ -78,5 +79,20 @@ def start(mica: list[str], _: argparse.Namespace) -> str:
     return "; ".join(reports)
 
 
+def growth(mica: list[str], _: argparse.Namespace) -> str:
+    reports = []
+    for lines in [5, 50, 500]:
+        text = "".join(
+            f"Crate {number:03} went by sea to the port of Leith.\n" for number in range(lines)
+        )
+        options = ["--no-stdin", "--no-think", "--set", "disk_cache=0", "--max-tokens", "4"]
+        seconds, memory = first_token([*mica, *options, "--output", "events", text])
+        tokens = json.loads(
+            subprocess.check_output([*mica, "inspect", "tokens"], input=text.encode())
+        )
+        reports.append(f"{len(tokens)} tokens {seconds:.2f} s, {memory:.2f} GB")
+    return "; ".join(reports)
+
+
 if __name__ == "__main__":
-    runner.run(__doc__, [thinking, varied, start])
+    runner.run(__doc__, [thinking, varied, start, growth])

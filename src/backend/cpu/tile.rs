@@ -17,7 +17,7 @@ use crate::quant::{Coding, Format, Levels, Scales, TILE_ROWS};
 /// The most rows in one pass. Their sums take half of a small first-level cache.
 pub const MAX_ROWS: usize = 128;
 /// How far ahead of its use each tile is fetched, in bytes: for one row, and for several.
-const LOOKAHEAD: [usize; 2] = [4608, 6656];
+const LOOKAHEAD: [usize; 2] = [3840, 6656];
 
 pub struct Product<'a> {
     pub format: Format,
