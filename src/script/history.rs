@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::agent::{Conversation, Event, Finish, Outcome};
+use crate::agent::{Conversation, Event, Outcome};
 use crate::chat::Message;
 use crate::store::{Chat, Ending, Store, Turn, Which};
 
@@ -46,18 +46,10 @@ impl History {
                 turn.messages.push(message.clone());
                 return Ok(());
             }
-            Event::Done(Outcome { finish, usage }) => (ending(*finish), usage.context_used),
+            Event::Done(Outcome { finish, usage }) => ((*finish).into(), usage.context_used),
             Event::Error { message } => (Ending::Failed(message.clone()), 0),
             _ => return Ok(()),
         };
         self.store.iter().try_for_each(|store| store.save(&self.chat))
-    }
-}
-
-fn ending(finish: Finish) -> Ending {
-    match finish {
-        Finish::Stop => Ending::Complete,
-        Finish::Cancelled => Ending::Stopped,
-        Finish::Length => Ending::Length,
     }
 }

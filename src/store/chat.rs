@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use chrono::{Local, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::agent::Finish;
 use crate::chat::{Message, Role, ToolCall};
 
 /// A message from the user, and all that followed until the next.
@@ -42,6 +43,16 @@ pub enum Ending {
     Stopped,
     Length,
     Failed(String),
+}
+
+impl From<Finish> for Ending {
+    fn from(finish: Finish) -> Self {
+        match finish {
+            Finish::Stop => Self::Complete,
+            Finish::Cancelled => Self::Stopped,
+            Finish::Length => Self::Length,
+        }
+    }
 }
 
 impl Turn {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{App, Effect, Layer, Model};
-use crate::agent::{Event, Finish, Outcome};
+use crate::agent::{Event, Outcome};
 use crate::chat::{Message, Role};
 use crate::store::{Ending, Note};
 use crate::tui::approval::Prompt;
@@ -111,11 +111,7 @@ impl App {
         }
         let measured = Some(outcome.usage.decode_tps()).filter(|speed| *speed > 0.0);
         self.speed = measured.or(self.run.as_ref().and_then(Run::speed)).unwrap_or(self.speed);
-        self.finish(match outcome.finish {
-            Finish::Stop => Ending::Complete,
-            Finish::Length => Ending::Length,
-            Finish::Cancelled => Ending::Stopped,
-        });
+        self.finish(outcome.finish.into());
     }
 
     fn extend_turn(&mut self, event: Event) {
