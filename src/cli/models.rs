@@ -35,6 +35,8 @@ struct Row {
     name: String,
     aliases: Vec<String>,
     downloaded_bytes: u64,
+    /// Of downloads that stopped half-way.
+    unfinished_bytes: u64,
     converted_bytes: u64,
 }
 
@@ -54,6 +56,9 @@ fn rows(settings: &Settings) -> Result<Vec<Row>> {
     let mut rows = std::collections::BTreeMap::<String, Row>::new();
     for local in hub::list()? {
         rows.entry(local.name).or_default().downloaded_bytes = local.bytes;
+    }
+    for (repository, bytes) in hub::unfinished()? {
+        rows.entry(repository).or_default().unfinished_bytes = bytes;
     }
     for converted in cache::list()? {
         rows.entry(converted.source).or_default().converted_bytes = converted.bytes;
@@ -76,7 +81,11 @@ fn print_table(rows: &[Row]) -> Result<()> {
     line(["Model", "Downloaded", "Converted", "Alias"])?;
     rows.iter().try_for_each(|row| {
         let [downloaded, converted] = [row.downloaded_bytes, row.converted_bytes].map(size);
-        line([&row.name, &downloaded, &converted, &row.aliases.join(", ")])
+        let unfinished = Some(row.unfinished_bytes).filter(|&bytes| bytes > 0);
+        let unfinished =
+            unfinished.map(|bytes| format!("({} of an unfinished download)", size(bytes)));
+        let notes: Vec<_> = row.aliases.iter().cloned().chain(unfinished).collect();
+        line([&row.name, &downloaded, &converted, &notes.join(", ")])
     })
 }
 
@@ -95,7 +104,7 @@ fn pull(settings: &Settings) -> Result<()> {
 
 fn remove(name: &str, settings: &Settings) -> Result<()> {
     let name = Name::parse(name, &settings.aliases)?;
-    let (source, mut freed) = (name.on_disk()?, 0);
+    let (source, mut freed) = (name.on_disk()?, Vec::new());
     // A repository goes as a whole, with every GGUF in it.
     let repository = match &name {
         Name::Hub(id) if id.gguf.is_none() => Some(id.repository.as_str()),
@@ -105,13 +114,16 @@ fn remove(name: &str, settings: &Settings) -> Result<()> {
         let owner = converted.source.split(':').next();
         if converted.source == source || owner == repository {
             converted.remove()?;
-            freed += converted.bytes;
+            freed.push(converted.bytes);
         }
     }
     if let Name::Hub(id) = &name {
-        freed += hub::remove(id)?;
+        freed.extend(hub::remove(id)?);
     }
     let source = repository.unwrap_or(&source);
-    ensure!(freed > 0, "nothing of {source} is downloaded or converted; see `mica models list`");
-    print(format!("Removed {} of {}", DecimalBytes(freed), safe(source)))
+    ensure!(
+        !freed.is_empty(),
+        "nothing of {source} is downloaded or converted; see `mica models list`"
+    );
+    print(format!("Removed {} of {}", DecimalBytes(freed.iter().sum()), safe(source)))
 }

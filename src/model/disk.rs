@@ -11,11 +11,7 @@ use super::progress::Meter;
 /// Takes the lock at `path`, which lasts as long as the result. While another process holds it, the
 /// user can still cancel.
 pub fn lock(path: &Path, meter: &mut Meter) -> Result<File> {
-    let open = || {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        File::options().create(true).append(true).open(path)
-    };
-    let file = open().with_context(|| format!("cannot write {}", path.display()))?;
+    let file = open_lock(path).with_context(|| format!("cannot write {}", path.display()))?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
@@ -24,6 +20,16 @@ pub fn lock(path: &Path, meter: &mut Meter) -> Result<File> {
         }
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// As [`lock`], if no other process holds it.
+pub fn try_lock(path: &Path) -> Option<File> {
+    open_lock(path).ok().filter(|file| file.try_lock().is_ok())
+}
+
+fn open_lock(path: &Path) -> std::io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    File::options().create(true).append(true).open(path)
 }
 
 /// Fails if the disk that holds `folder` has no room for `bytes` more.
@@ -49,6 +55,12 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+/// Every file in or under `folder`, and every link to one.
+pub fn files(folder: &Path) -> Vec<PathBuf> {
+    let walk = ignore::WalkBuilder::new(folder).standard_filters(false).build();
+    walk.flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file()).collect()
 }
 
 /// The sum of these files' sizes.

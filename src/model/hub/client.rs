@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::blocking::Response;
 use reqwest::{StatusCode, Url, header};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use super::{home, offline, variable};
+use super::environment;
+use crate::limits::{self, MODEL_TEXT_BYTES, REPOSITORY_FILES};
 use crate::model::files::is_inside;
+
+/// Answers that the same request may not get again.
+const PASSING_FAULTS: [u16; 6] = [408, 429, 500, 502, 503, 504];
+/// Milliseconds before each further try.
+const WAITS: [u64; 3] = [250, 1000, 3000];
 
 /// One repository on the hub.
 pub struct Client {
@@ -62,20 +69,13 @@ impl RemoteFile {
 
 impl Client {
     pub fn new(repository: &str) -> Result<Self> {
-        ensure!(!offline(), "HF_HUB_OFFLINE is set");
-        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let endpoint = Url::parse(&endpoint).ok().filter(|url| !url.cannot_be_a_base());
-        let saved = || std::fs::read_to_string(home().ok()?.join("token")).ok();
-        let token = variable("HF_TOKEN").or_else(saved).map(|token| token.trim().to_owned());
-        let patience =
-            variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
-
+        ensure!(!environment::offline(), "HF_HUB_OFFLINE is set");
         crate::tls::install();
         let http = reqwest::blocking::Client::builder()
             .user_agent(concat!("mica/", env!("CARGO_PKG_VERSION")))
-            .timeout(Duration::from_secs(patience.unwrap_or(30).into()))
+            .timeout(environment::patience())
             .build()?;
-        let endpoint = endpoint.context("HF_ENDPOINT is not a URL")?;
+        let (endpoint, token) = (environment::endpoint()?, environment::token());
         Ok(Self { http, endpoint, token, repository: repository.to_owned() })
     }
 
@@ -86,14 +86,23 @@ impl Client {
         }
 
         let api = format!("api/models/{}", self.repository);
-        let revision = self.request(&format!("{api}/revision/main"), None);
-        let Revision { sha: commit } = self.send(revision)?.json()?;
+        let Revision { sha: commit } =
+            json(self.get(self.url(&format!("{api}/revision/main")), 0)?)?;
         ensure!(is_hash(&commit), "the hub gave {commit:?} as a commit");
-        let tree = self.request(&format!("{api}/tree/{commit}"), Some("recursive=true"));
-        let files: Vec<RemoteFile> = self.send(tree)?.json()?;
+        let mut first = self.url(&format!("{api}/tree/{commit}"));
+        first.set_query(Some("recursive=true"));
+
+        let (mut files, mut next) = (Vec::<RemoteFile>::new(), Some(first));
+        while let Some(url) = next {
+            let response = self.get(url, 0)?;
+            let link = next_page(&response);
+            let page: Vec<_> = json(response)?;
+            next = link.filter(|_| !page.is_empty());
+            files.extend(page);
+            ensure!(files.len() <= REPOSITORY_FILES, "it has over {REPOSITORY_FILES} files");
+        }
         // Each becomes a path in the cache, so none may lead out of it.
-        for file in &files {
-            let path = &file.path;
+        for RemoteFile { path, .. } in &files {
             ensure!(is_inside(path), "the hub lists {path:?}, which is no path in a repository");
         }
         Ok(Listing { commit, files })
@@ -101,35 +110,76 @@ impl Client {
 
     /// Asks for a file from byte `from` on. Gives where the answer does start, which may be 0.
     pub fn fetch(&self, commit: &str, file: &RemoteFile, from: u64) -> Result<(u64, Response)> {
-        let mut request =
-            self.request(&format!("{}/resolve/{commit}/{}", self.repository, file.path), None);
-        if from > 0 {
-            request = request.header(header::RANGE, format!("bytes={from}-"));
-        }
-        let response = self.send(request)?;
+        let url = self.url(&format!("{}/resolve/{commit}/{}", self.repository, file.path));
+        let response = self.get(url, from)?;
         Ok((if response.status() == StatusCode::PARTIAL_CONTENT { from } else { 0 }, response))
     }
 
-    fn request(&self, path: &str, query: Option<&str>) -> RequestBuilder {
+    fn url(&self, path: &str) -> Url {
         let mut url = self.endpoint.clone();
-        url.path_segments_mut().expect("checked in `new`").pop_if_empty().extend(path.split('/'));
-        url.set_query(query);
-        // reqwest drops the token when it is redirected to another host.
-        self.token.iter().fold(self.http.get(url), RequestBuilder::bearer_auth)
+        url.path_segments_mut().expect("it is a base").pop_if_empty().extend(path.split('/'));
+        url
     }
 
-    fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let host = self.endpoint.host_str().unwrap_or_default();
-        let response = request.send().with_context(|| format!("cannot reach {host}"))?;
-        match response.status() {
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
-                bail!(
-                    "{host} answered {status}: check the name, and set HF_TOKEN if the model is gated or private"
-                )
+    fn get(&self, url: Url, from: u64) -> Result<Response> {
+        let mut waits = WAITS.into_iter();
+        loop {
+            let mut request = self.http.get(url.clone());
+            // The token is for the hub alone. reqwest drops it at a redirect to another host.
+            if let Some(token) =
+                self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin())
+            {
+                request = request.bearer_auth(token);
             }
-            _ => Ok(response.error_for_status()?),
+            if from > 0 {
+                request = request.header(header::RANGE, format!("bytes={from}-"));
+            }
+            // After a redirect, the URL holds a signature.
+            let response = request.send().map_err(reqwest::Error::without_url);
+            let response = response.with_context(|| format!("cannot reach {}", host(&url)))?;
+            match waits.next().filter(|_| PASSING_FAULTS.contains(&response.status().as_u16())) {
+                Some(wait) => std::thread::sleep(Duration::from_millis(wait)),
+                None => return self.accepted(response),
+            }
         }
     }
+
+    fn accepted(&self, response: Response) -> Result<Response> {
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let (host, status) = (host(response.url()), response.status());
+        let said = header("x-error-message").map(|said| format!(" ({said})")).unwrap_or_default();
+        match status.as_u16() {
+            200..300 => Ok(response),
+            _ if header("x-error-code") == Some("GatedRepo") => bail!(
+                "it is gated: accept its terms on its page at {host}, and set HF_TOKEN to a token of that account"
+            ),
+            // With no token, a repository that does not exist gets a 401 too.
+            401 | 403 | 404 => bail!(
+                "{host} answered {status}{said}: check the name, and {} HF_TOKEN if the model is private",
+                if self.token.is_some() { "the saved token or" } else { "set" }
+            ),
+            _ => bail!("{host} answered {status}{said}"),
+        }
+    }
+}
+
+fn host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default()
+}
+
+fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let read = || anyhow::Ok(serde_json::from_slice(&limits::read(response, MODEL_TEXT_BYTES)?)?);
+    read().context("cannot read the hub's answer")
+}
+
+/// From a header like `Link: <url>; rel="next", <url>; rel="last"`.
+fn next_page(response: &Response) -> Option<Url> {
+    let headers = response.headers().get_all(header::LINK).into_iter();
+    let links = headers.filter_map(|links| links.to_str().ok()).flat_map(|links| links.split('<'));
+    let (url, _) = links
+        .filter_map(|link| link.split_once('>'))
+        .find(|(_, about)| about.replace('"', "").contains("rel=next"))?;
+    response.url().join(url).ok()
 }
 
 pub fn is_hash(text: &str) -> bool {

@@ -7,24 +7,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::client::{Client, Listing, RemoteFile, is_hash};
-use super::{Id, Local, cache, is_model_gguf};
+use super::local::{NEEDED_FILES, unfinished_blobs};
+use super::{Id, Local, UNFINISHED, is_model_gguf};
 use crate::model::disk;
 use crate::model::files::{Container, gguf, read_json, safetensors};
-use crate::model::progress::{Meter, Watcher};
+use crate::model::progress::{Meter, UNWATCHED, Watcher};
 use crate::model::spec::Spec;
 use crate::paths::hex;
 
-/// What a safetensors model has beside its weights, if the repository has them at all.
-const SMALL_FILES: [&str; 7] = [
+/// What a safetensors model may have besides.
+const OPTIONAL_FILES: [&str; 4] = [
     "generation_config.json",
     "chat_template.jinja",
     "additional_chat_templates/tool_use.jinja",
     safetensors::INDEX,
-    "tokenizer_config.json",
-    "tokenizer.json",
-    "config.json",
 ];
-/// How often one file's connection may break before the download gives up.
+/// How often one file's connection may break, with nothing gained, before the download gives up.
 const MOST_BREAKS: usize = 5;
 
 /// Downloads whatever the newest commit of the model has that the cache lacks.
@@ -41,9 +39,8 @@ pub fn pull(id: &Id, watcher: Watcher) -> Result<Local> {
             true => download.safetensors()?,
             false => download.gguf()?,
         };
-        let refs = download.folder.join("refs");
-        fs::create_dir_all(&refs)?;
-        fs::write(refs.join("main"), &download.listing.commit)?;
+        download.move_main()?;
+        download.remove_outdated_parts()?;
         local.context("its files are not all there")
     };
     pull().with_context(|| format!("cannot download {id}"))
@@ -65,11 +62,11 @@ impl Download<'_> {
     }
 
     fn safetensors(&self) -> Result<Option<Local>> {
-        for needed in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
-            self.find(needed)?;
-        }
-        // The weights come last, so that a snapshot which has them has everything.
-        self.fetch_all(SMALL_FILES.iter().filter_map(|file| self.find(file).ok()).collect())?;
+        // What is needed comes last, so that a snapshot which has it has everything.
+        let optional = OPTIONAL_FILES.map(|file| self.find(file)).into_iter().filter(Result::is_ok);
+        self.fetch_all(
+            optional.chain(NEEDED_FILES.map(|file| self.find(file))).collect::<Result<_>>()?,
+        )?;
         // Better to refuse a model before its gigabytes than after.
         Spec::read(&read_json(&self.snapshot.join("config.json"))?, Container::Safetensors)?;
         let shards = safetensors::shards(&self.snapshot)?;
@@ -94,28 +91,39 @@ impl Download<'_> {
         Ok(Local::gguf(self.id, &self.snapshot, first))
     }
 
-    fn fetch_all(&self, files: Vec<&RemoteFile>) -> Result<()> {
+    /// Writes nothing if the snapshot has them all, so that a cache may be read-only.
+    fn fetch_all(&self, mut files: Vec<&RemoteFile>) -> Result<()> {
+        let is_there = |file: &RemoteFile| has_size(&self.snapshot.join(&file.path), file.size);
+        files.retain(|file| !is_there(file));
+        if files.is_empty() {
+            return Ok(());
+        }
         let blobs = self.folder.join("blobs");
         fs::create_dir_all(&blobs).with_context(|| format!("cannot write {}", blobs.display()))?;
         let (mut total, mut missing) = (0_u64, 0_u64);
         for file in &files {
-            ensure!(is_hash(file.hash()), "the hub gave no hash for {:?}", file.path);
+            if !is_hash(file.hash()) {
+                // A gated repository hides its hashes, and says why only when a file is asked for.
+                self.client.fetch(&self.listing.commit, file, 0)?;
+                bail!("the hub gave no hash for {:?}", file.path);
+            }
             let blob = blobs.join(file.hash());
-            let held = disk::size([blob.with_extension("incomplete"), blob]);
+            let held = disk::size([blob.with_extension(UNFINISHED), blob]);
             total = total.saturating_add(file.size);
             missing = missing.saturating_add(file.size.saturating_sub(held));
         }
         disk::ensure_room(&blobs, missing)?;
 
         let mut meter = Meter::new(self.watcher, format!("Downloading {}", self.id), total);
-        let locks = cache()?.join(".locks").join(self.id.folder_name());
         for file in files {
             let (blob, before) = (blobs.join(file.hash()), meter.done());
-            let _lock = disk::lock(&locks.join(file.hash()).with_extension("lock"), &mut meter)?;
-            if !blob.metadata().is_ok_and(|blob| blob.len() == file.size) {
+            let _lock = disk::lock(&self.id.lock(file.hash())?, &mut meter)?;
+            if !has_size(&blob, file.size) {
                 self.fetch(file, &blob, &mut meter).with_context(|| format!("{:?}", file.path))?;
             }
-            link(&blob, &self.snapshot.join(&file.path), &file.path)?;
+            if !is_there(file) {
+                link(&blob, &self.snapshot.join(&file.path), &file.path)?;
+            }
             meter.reach(before + file.size)?;
         }
         Ok(())
@@ -123,26 +131,22 @@ impl Download<'_> {
 
     /// Goes on from any earlier attempt, and gives the blob its name only once its hash is right.
     fn fetch(&self, file: &RemoteFile, blob: &Path, meter: &mut Meter) -> Result<()> {
-        let path = blob.with_extension("incomplete");
-        let mut partial = File::options().create(true).read(true).append(true).open(&path)?;
-        let (before, mut buffer, mut breaks) = (meter.done(), vec![0; 1 << 20], 0);
-        while let held = partial.metadata()?.len()
-            && held < file.size
-        {
-            meter.reach(before + held)?;
-            let (mut held, mut response) = self.client.fetch(&self.listing.commit, file, held)?;
-            partial.set_len(held)?;
-            while held < file.size {
-                let Ok(count @ 1..) = response.read(&mut buffer) else {
-                    breaks += 1;
-                    ensure!(
-                        breaks <= MOST_BREAKS,
-                        "the connection keeps breaking; run again to continue"
-                    );
-                    break;
-                };
-                partial.write_all(&buffer[..count])?;
+        let path = blob.with_extension(UNFINISHED);
+        let unwritable = || format!("cannot write {}", path.display());
+        let partial = File::options().create(true).read(true).append(true).open(&path);
+        let mut partial = partial.with_context(unwritable)?;
+        let (before, mut buffer) = (meter.done(), vec![0; 1 << 20]);
+        let (mut held, mut furthest, mut breaks) = (partial.metadata()?.len(), 0, 0);
+        while held < file.size {
+            (furthest, breaks) = if held > furthest { (held, 0) } else { (furthest, breaks + 1) };
+            ensure!(breaks <= MOST_BREAKS, "the connection keeps breaking; run again to continue");
+            let (start, response) = self.client.fetch(&self.listing.commit, file, held)?;
+            let mut rest = response.take(file.size - start);
+            partial.set_len(start)?;
+            held = start;
+            while let Ok(count @ 1..) = rest.read(&mut buffer) {
                 meter.reach(before + held)?;
+                partial.write_all(&buffer[..count]).with_context(unwritable)?;
                 held += count as u64;
             }
         }
@@ -157,19 +161,49 @@ impl Download<'_> {
             fs::remove_file(&path)?;
             bail!("what arrived does not match its hash, and was discarded; run again");
         }
-        partial.sync_all()?;
-        Ok(fs::rename(path, blob)?)
+        partial.sync_all().with_context(unwritable)?;
+        Ok(fs::rename(&path, blob)?)
     }
+
+    /// Points `refs/main` at the commit, in one step. Other users of the cache must be able to read
+    /// it, and other tools take anything in `refs` for a branch, so its draft lies by the lock.
+    fn move_main(&self) -> Result<()> {
+        let (refs, commit) = (self.folder.join("refs"), &self.listing.commit);
+        if fs::read_to_string(refs.join("main")).is_ok_and(|main| main == *commit) {
+            return Ok(());
+        }
+        let lock = self.id.lock("main")?;
+        let _lock = disk::lock(&lock, &mut Meter::new(UNWATCHED, String::new(), 0))?;
+        let write = || {
+            let draft = lock.with_extension(UNFINISHED);
+            fs::create_dir_all(&refs)?;
+            fs::write(&draft, commit)?;
+            fs::rename(draft, refs.join("main"))
+        };
+        write().with_context(|| format!("cannot write {}", refs.display()))
+    }
+
+    /// Removes the partial downloads of files that the repository no longer has.
+    fn remove_outdated_parts(&self) -> Result<()> {
+        for part in unfinished_blobs(&self.folder) {
+            let hash = part.file_stem().unwrap_or_default().to_string_lossy();
+            if is_hash(&hash)
+                && !self.listing.files.iter().any(|file| file.hash() == hash)
+                && let Some(_lock) = disk::try_lock(&self.id.lock(&hash)?)
+            {
+                _ = fs::remove_file(&part);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_size(file: &Path, bytes: u64) -> bool {
+    file.metadata().is_ok_and(|file| file.len() == bytes)
 }
 
 /// Makes `place`, which is `name` within a snapshot, stand for `blob`.
 fn link(blob: &Path, place: &Path, name: &str) -> Result<()> {
-    if place
-        .metadata()
-        .is_ok_and(|there| blob.metadata().is_ok_and(|blob| blob.len() == there.len()))
-    {
-        return Ok(());
-    }
     fs::create_dir_all(place.parent().unwrap_or(place))?;
     fs::remove_file(place).ok();
     // Relative, so that the cache can be moved.

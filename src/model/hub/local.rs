@@ -3,12 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::{Id, is_model_gguf, repositories};
+use super::{Id, UNFINISHED, is_model_gguf, repositories};
 use crate::model::disk;
 use crate::model::family::Family;
 use crate::model::files::{Container, Keys, gguf, read_json, safetensors};
+
+/// What a safetensors model cannot do without, besides its weights.
+pub(super) const NEEDED_FILES: [&str; 3] =
+    ["tokenizer_config.json", "tokenizer.json", "config.json"];
 
 /// A whole model in the cache.
 pub struct Local {
@@ -22,12 +26,12 @@ pub struct Local {
 impl Local {
     /// The safetensors model in a snapshot, if the whole of it is there.
     pub(super) fn folder(id: &Id, snapshot: &Path) -> Option<Self> {
-        let needed = ["config.json", "tokenizer.json", "tokenizer_config.json"].map(String::from);
+        let needed = NEEDED_FILES.map(String::from);
         let mut needed = needed.into_iter().chain(safetensors::shards(snapshot).ok()?);
         needed.all(|file| snapshot.join(file).is_file()).then(|| Self {
             name: id.repository.clone(),
             path: snapshot.to_owned(),
-            bytes: disk::size(files(snapshot).into_iter().map(|file| snapshot.join(file))),
+            bytes: disk::size(disk::files(snapshot)),
         })
     }
 
@@ -54,12 +58,6 @@ pub fn find(id: &Id) -> Result<Option<Local>> {
     }))
 }
 
-/// Where the model with this hub id is, if it is downloaded.
-pub fn downloaded(id: &str) -> Result<Option<PathBuf>> {
-    let id = Id::parse(id).with_context(|| format!("{id:?} is not a hub id"))?;
-    Ok(find(&id)?.map(|local| local.path))
-}
-
 /// Every GGUF in the cache, and every safetensors model of a family that mica runs.
 pub fn list() -> Result<Vec<Local>> {
     let runs = |local: &Local| {
@@ -79,44 +77,36 @@ pub fn list() -> Result<Vec<Local>> {
     Ok(models)
 }
 
-/// Deletes one GGUF if `id` names one, and otherwise the whole repository, partial downloads
-/// included. Gives the bytes freed.
-pub fn remove(id: &Id) -> Result<u64> {
-    let folder = id.folder()?;
-    let blobs = folder.join("blobs");
-    let stored = || disk::size(disk::entries(&blobs));
-    let before = stored();
-    let delete = || {
-        if id.gguf.is_none() && folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        } else if let Some(local) = find(id)? {
-            for part in gguf::parts(&local.path) {
-                let blob = part.canonicalize()?;
-                fs::remove_file(part)?;
-                if blob.parent() == blobs.canonicalize().ok().as_deref() {
-                    fs::remove_file(blob)?;
-                }
-            }
-        }
-        anyhow::Ok(())
-    };
-    delete().with_context(|| format!("cannot remove {id} from {}", folder.display()))?;
-    Ok(before.saturating_sub(stored()))
+/// Each repository that has downloads which stopped half-way, and their bytes so far.
+pub fn unfinished() -> Result<Vec<(String, u64)>> {
+    let mut found = Vec::new();
+    for id in repositories()? {
+        let bytes = disk::size(unfinished_blobs(&id.folder()?));
+        found.extend((bytes > 0).then_some((id.repository, bytes)));
+    }
+    Ok(found)
 }
 
-/// The main branch's snapshot, then the others, which may hold a GGUF that was pulled earlier.
+pub(super) fn unfinished_blobs(repository: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let blobs = disk::entries(&repository.join("blobs")).into_iter();
+    blobs.filter(|blob| blob.extension().is_some_and(|extension| extension == UNFINISHED))
+}
+
+/// The main branch's snapshot, then earlier ones, which may hold a GGUF that it lacks. Another
+/// branch's is another model.
 fn snapshots(repository: &Path) -> Vec<PathBuf> {
-    let main = fs::read_to_string(repository.join("refs/main")).unwrap_or_default();
+    let commit = |file: &PathBuf| fs::read_to_string(file).unwrap_or_default().trim().to_owned();
+    let main = commit(&repository.join("refs/main"));
+    let mut others: Vec<_> = disk::files(&repository.join("refs")).iter().map(commit).collect();
+    others.retain(|other| *other != main && !other.is_empty());
     let mut snapshots = disk::entries(&repository.join("snapshots"));
-    snapshots.sort_by_key(|snapshot| !snapshot.ends_with(main.trim()));
+    snapshots.retain(|snapshot| !others.iter().any(|other| snapshot.ends_with(other)));
+    snapshots.sort_by_key(|snapshot| !snapshot.ends_with(&main));
     snapshots
 }
 
 /// A snapshot's files, named as the hub names them.
 fn files(snapshot: &Path) -> Vec<String> {
-    let walk = ignore::WalkBuilder::new(snapshot).standard_filters(false).build();
-    let paths = walk.flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file());
-    paths
-        .filter_map(|path| Some(path.strip_prefix(snapshot).ok()?.to_str()?.replace('\\', "/")))
-        .collect()
+    let name = |path: PathBuf| Some(path.strip_prefix(snapshot).ok()?.to_str()?.replace('\\', "/"));
+    disk::files(snapshot).into_iter().filter_map(name).collect()
 }

@@ -8,18 +8,27 @@
 
 mod client;
 mod download;
+mod environment;
 mod local;
+mod remove;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use download::pull;
-pub use local::{Local, downloaded, find, list, remove};
+use environment::cache;
+pub(super) use environment::expand_home;
+pub use environment::offline;
+pub use local::{Local, find, list, unfinished};
+pub use remove::remove;
 
 /// The GGUF that a repository with no safetensors gives when none is asked for.
 const USUAL_GGUF: &str = "Q4_K_M";
+
+/// The extension of a blob that is still being downloaded.
+const UNFINISHED: &str = "incomplete";
 
 /// `owner/name`, or `owner/name:QUANT` for one of its GGUFs, which its file name also picks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +68,11 @@ impl Id {
         Ok(cache()?.join(self.folder_name()))
     }
 
+    /// The lock that is held while one of the repository's files is written.
+    fn lock(&self, name: &str) -> Result<PathBuf> {
+        Ok(cache()?.join(".locks").join(self.folder_name()).join(format!("{name}.lock")))
+    }
+
     /// Of a repository's `files`, the GGUF that is asked for, or its first part.
     fn choose_gguf<'a>(&self, files: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         let wanted = self.gguf.as_deref().unwrap_or(USUAL_GGUF).to_lowercase();
@@ -93,35 +107,9 @@ fn is_gguf(file: &str) -> bool {
     file.to_lowercase().ends_with(".gguf")
 }
 
-/// Whether `file` is where a language model starts: no later part, and no vision projector.
+/// Whether `file` is where a language model starts: no later part, vision projector or draft module.
 fn is_model_gguf(file: &str) -> bool {
     let first = || super::files::gguf::parts(Path::new(file)).swap_remove(0);
-    is_gguf(file) && !file.contains("mmproj") && first() == Path::new(file)
-}
-
-/// An environment variable, unless it is empty.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// Whether the user has forbidden all requests.
-pub fn offline() -> bool {
-    let on = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
-    variable("HF_HUB_OFFLINE").is_some_and(on)
-}
-
-/// The same on every system, as in Hugging Face's own tools.
-fn home() -> Result<PathBuf> {
-    let caches = || {
-        variable("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or(std::env::home_dir().map(|home| home.join(".cache")))
-    };
-    let home =
-        variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")));
-    home.context("cannot find a home directory; set HOME or HF_HOME")
-}
-
-fn cache() -> Result<PathBuf> {
-    variable("HF_HUB_CACHE").map_or_else(|| Ok(home()?.join("hub")), |cache| Ok(cache.into()))
+    let is_draft = file.rsplit('/').next().is_some_and(|name| name.starts_with("mtp-"));
+    is_gguf(file) && !file.contains("mmproj") && !is_draft && first() == Path::new(file)
 }

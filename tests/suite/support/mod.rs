@@ -10,6 +10,8 @@ mod tiny;
 
 use std::path::PathBuf;
 
+use mica::model::hub;
+
 pub use home::Home;
 pub use mica::backend::specimen::{Features, Noise, random_matrix, random_plan, random_plan_of};
 pub use plans::{NARROW, encoding, tokens};
@@ -38,7 +40,7 @@ pub fn skip(reason: &str) {
 
 /// The folder of a downloaded model. Without one, the test is skipped.
 pub fn real_model(hub_id: &str) -> Option<PathBuf> {
-    let folder = mica::model::hub::downloaded(hub_id).unwrap();
+    let folder = hub::find(&hub::Id::parse(hub_id).unwrap()).unwrap().map(|local| local.path);
     if folder.is_none() {
         skip(&format!("it needs `mica models pull {hub_id}`"));
     }
