@@ -6,6 +6,7 @@ use super::family::Experts;
 use super::files::{Container, Names, Tensor, Tensors};
 use super::plan::{Attend, Ending, Input, Plan, Project, Rope, Shape, Step};
 use super::recipe::{Linear, Made, Order, Recipe, Scaling};
+use super::role::Role;
 use super::spec::Spec;
 use super::stock::Stock;
 use crate::quant::{Format, Quant};
@@ -19,20 +20,11 @@ pub struct Blueprint {
     pub steps: Vec<Draft>,
 }
 
-/// A step that names its matrix by its place among the recipes. The embedding's is the first.
+/// A step that names its matrix by its place among the recipes.
 pub enum Draft {
     Ready(Step),
-    Embed { scale: f32 },
+    Embed { recipe: usize, scale: f32 },
     Project { input: Input, recipe: usize, ending: Ending },
-}
-
-/// What a matrix is for, which decides how much rounding it can bear.
-#[derive(Clone, Copy)]
-enum Role {
-    Attention,
-    FeedForward,
-    Vocabulary,
-    Router,
 }
 
 impl Blueprint {
@@ -53,7 +45,7 @@ impl Blueprint {
     pub fn step(&self, draft: &Draft, made: impl FnOnce(usize) -> Result<Made>) -> Result<Step> {
         Ok(match *draft {
             Draft::Ready(ref step) => step.clone(),
-            Draft::Embed { scale } => Step::Embed { table: made(0)?.matrix, scale },
+            Draft::Embed { recipe, scale } => Step::Embed { table: made(recipe)?.matrix, scale },
             Draft::Project { ref input, recipe, ending } => {
                 let Made { matrix, scaling } = made(recipe)?;
                 let (mut input, mut bias) = (input.clone(), self.recipes[recipe].bias());
@@ -88,8 +80,6 @@ impl Builder<'_> {
         let size = [vocabulary.unwrap_or(0).max(1), shape.width];
         self.blueprint.shape.vocabulary = size[0];
         let table = self.stock.linear(table, &size)?;
-        self.add(Role::Vocabulary, [1, size[0], size[1]], vec![table], in_order(size[0]))?;
-        self.blueprint.steps.push(Draft::Embed { scale: embedding_scale });
 
         for layer in 0..shape.layers {
             self.stock.enter(Some(layer));
@@ -100,11 +90,14 @@ impl Builder<'_> {
 
         let input = Input::Normed(self.stock.vector(["model.norm", "output_norm"], shape.width)?);
         let (head, ending) = (["lm_head", "output"], Ending::Logits { scale: logit_scale });
-        if tied.unwrap_or(self.stock.find(head).is_none()) {
-            self.blueprint.steps.push(Draft::Project { input, recipe: 0, ending });
+        // The embedding is made last, since rounding it for the logits needs every layer's output.
+        let recipe = if tied.unwrap_or(self.stock.find(head).is_none()) {
+            self.project(input, table, Role::Logits, ending)?
         } else {
-            self.plain(input, head, Role::Vocabulary, size, ending)?;
-        }
+            self.plain(input, head, Role::Logits, size, ending)?;
+            self.add(Role::Embedding, [1, size[0], size[1]], vec![table], in_order(size[0]))?
+        };
+        self.blueprint.steps.insert(0, Draft::Embed { recipe, scale: embedding_scale });
 
         // GGUF keeps Llama 3's RoPE scaling as a divisor for each frequency.
         let divisors = ["", "rope_freqs"];
@@ -194,11 +187,10 @@ impl Builder<'_> {
         }
 
         let [(sources, order), (down_sources, down_order)] = self.expert_sources()?;
-        let recipe = self.add(Role::FeedForward, [experts, 2 * hidden, width], sources, order)?;
+        let recipe = self.add(Role::GateAndUp, [experts, 2 * hidden, width], sources, order)?;
         let ending = Ending::Gate(family.activation);
         self.blueprint.steps.push(Draft::Project { input, recipe, ending });
-        let recipe =
-            self.add(Role::FeedForward, [experts, width, hidden], down_sources, down_order)?;
+        let recipe = self.add(Role::Down, [experts, width, hidden], down_sources, down_order)?;
         let ending = Ending::Residual { scale: residual_scale };
         self.blueprint.steps.push(Draft::Project { input: Input::Hidden, recipe, ending });
         Ok(())
@@ -258,13 +250,25 @@ impl Builder<'_> {
         input: Input,
         names: Names,
         role: Role,
-        [rows, columns]: [usize; 2],
+        size: [usize; 2],
         ending: Ending,
     ) -> Result<()> {
-        let sources = vec![self.stock.linear(names, &[rows, columns])?];
-        let recipe = self.add(role, [1, rows, columns], sources, in_order(rows))?;
+        let source = self.stock.linear(names, &size)?;
+        self.project(input, source, role, ending).map(drop)
+    }
+
+    /// Likewise for a tensor in hand, and gives its recipe's place.
+    fn project(
+        &mut self,
+        input: Input,
+        source: Linear,
+        role: Role,
+        ending: Ending,
+    ) -> Result<usize> {
+        let [rows, columns] = [0, 1].map(|side| source.weight.shape[side]);
+        let recipe = self.add(role, [1, rows, columns], vec![source], in_order(rows))?;
         self.blueprint.steps.push(Draft::Project { input, recipe, ending });
-        Ok(())
+        Ok(recipe)
     }
 
     /// Adds a recipe, and gives its place.
@@ -275,20 +279,13 @@ impl Builder<'_> {
         sources: Vec<Linear>,
         order: Order,
     ) -> Result<usize> {
-        let stored = sources[0].weight.encoding.format;
-        let alike = sources.iter().all(|source| source.weight.encoding.format == stored);
-        let format = match (stored, self.quant, role) {
-            // One matrix has one format, and only f32 holds any two others exactly.
-            (_, Quant::None, _) if !alike => Format::F32,
-            (Format::Coded(_), ..) | (_, Quant::None, _) | (.., Role::Router) => stored,
-            (_, Quant::Q4, Role::FeedForward) => Format::Q4_0,
-            // It has few of the weights, and they cost the most when they are rounded.
-            (_, Quant::Q4, Role::Attention) => Format::Q5_0,
-            (_, Quant::Q4 | Quant::Q8, _) => Format::Q8_0,
-        };
+        let stored = Format::holding(sources.iter().map(|source| source.weight.encoding.format));
+        let rounded =
+            role.rounded(self.quant, size[2]).filter(|_| !matches!(stored, Format::Coded(_)));
+        let format = rounded.unwrap_or(stored);
         let (columns, strip) = (size[2], format.strip_columns());
         ensure!(columns.is_multiple_of(strip), "its width of {columns} is no multiple of {strip}");
-        let calibrated = self.quant == Quant::Q4 && matches!(format, Format::Q4_0 | Format::Q5_0);
+        let calibrated = self.quant == Quant::Q4 && rounded.is_some() && role != Role::Embedding;
         self.blueprint.recipes.push(Recipe { format, calibrated, size, sources, order });
         Ok(self.blueprint.recipes.len() - 1)
     }

@@ -1,13 +1,14 @@
 //! Converted weights on disk, in the layout that the back ends read, so that loading is one map.
 //!
 //! ```text
-//! weights/<hash of the model's name>/source      that name
-//!                                   /q4.tiles    a section for each recipe, then the seal
+//! weights/<hash of the model's name>/source        that name
+//!                                   /lock          held while anything here is written or removed
+//!                                   /q4.v2.tiles   a section for each recipe, then the seal
 //! ```
 //!
 //! A section starts on a page, and holds a matrix and then any f32 factors of its rows and columns.
 //! The file has no table: the recipes give each section's place. The seal is a hash of the weights'
-//! identity and of samples from all through the file, so a stale or damaged one is made again.
+//! identity and of every byte before it, so a stale or damaged file is made again.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result};
 use bytemuck::pod_collect_to_vec;
 use bytes::Bytes;
 use memmap2::Mmap;
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::disk;
@@ -24,15 +26,16 @@ use super::files::Tensors;
 use super::progress::Meter;
 use super::recipe::{Made, Recipe, Scaling};
 use crate::paths;
-use crate::quant::{Feedback, Matrix, TILE_ROWS};
+use crate::quant::{Feedback, Matrix, Quant, TILE_ROWS};
 
-/// Raise it when the same recipes come to make other bytes.
-const VERSION: u32 = 1;
-/// Likewise for calibrated recipes alone, which leaves other weights as they are.
-const CALIBRATION_VERSION: u32 = 1;
+/// Raise its number when the same recipes come to make other bytes.
+const ENDING: &str = ".v2.tiles";
+const SOURCE: &str = "source";
+const LOCK: &str = "lock";
 const PAGE_BYTES: usize = 4096;
-const SAMPLES: usize = 512;
-const SAMPLE_BYTES: usize = 256;
+const HUGE_PAGE_BYTES: usize = 1 << 21;
+/// Bytes under one checksum.
+const CHECKED_BYTES: usize = 1 << 22;
 /// Weights converted between two reports of progress.
 const BATCH_WEIGHTS: usize = 1 << 24;
 
@@ -53,8 +56,8 @@ impl Converted {
 
 pub fn list() -> Result<Vec<Converted>> {
     let converted = |folder: PathBuf| {
-        let source = fs::read_to_string(folder.join("source")).ok()?;
-        Some(Converted { source, bytes: disk::size(disk::entries(&folder)), folder })
+        let (source, bytes) = (source_of(&folder)?, disk::size(weight_files(&folder)));
+        (bytes > 0).then_some(Converted { source, bytes, folder })
     };
     Ok(disk::entries(&root()?).into_iter().filter_map(converted).collect())
 }
@@ -63,11 +66,39 @@ pub(super) fn root() -> Result<PathBuf> {
     Ok(paths::cache_dir()?.join("weights"))
 }
 
+fn source_of(folder: &Path) -> Option<String> {
+    fs::read_to_string(folder.join(SOURCE)).ok()
+}
+
+/// Whole ones and drafts, of any version.
+fn weight_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    disk::entries(folder)
+        .into_iter()
+        .filter(|file| !file.ends_with(SOURCE) && !file.ends_with(LOCK))
+}
+
+/// Removes what nothing will load again: the drafts of killed runs, the files of other versions,
+/// and those of a model that has been deleted. The caller holds the folder's lock.
+fn remove_stale(folder: &Path) {
+    // If its folder is gone too, the model may only be on a disk that is unplugged.
+    let is_deleted = |path: PathBuf| {
+        path.is_absolute() && !path.exists() && path.parent().is_some_and(Path::exists)
+    };
+    let orphaned = source_of(folder).map(PathBuf::from).is_some_and(is_deleted);
+    for file in weight_files(folder) {
+        if orphaned || !file.to_string_lossy().ends_with(ENDING) {
+            _ = fs::remove_file(file);
+        }
+    }
+}
+
 /// One file of converted weights, which may not be there yet.
 pub(super) struct Entry<'a> {
     /// Changes with the source files, the recipes and the layout.
     pub identity: String,
     source: &'a str,
+    root: &'a Path,
+    folder: PathBuf,
     path: PathBuf,
     recipes: &'a [Recipe],
 }
@@ -75,22 +106,19 @@ pub(super) struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// `stamp` stands for the files that the recipes read.
     pub fn new(
-        root: &Path,
+        root: &'a Path,
         source: &'a str,
-        variant: &str,
+        quant: Quant,
         mut stamp: Sha256,
         recipes: &'a [Recipe],
     ) -> Self {
-        stamp.update(VERSION.to_le_bytes());
-        for recipe in recipes {
-            stamp.update(format!("{:?}{:?}", recipe.format, recipe.size));
-            if recipe.calibrated {
-                stamp.update(CALIBRATION_VERSION.to_le_bytes());
-            }
+        stamp.update(ENDING);
+        for Recipe { format, size, calibrated, .. } in recipes {
+            stamp.update(format!("{format:?}{size:?}{calibrated}"));
         }
         let folder = root.join(paths::hex(&Sha256::digest(source)[..8]));
-        let path = folder.join(format!("{variant}.tiles"));
-        Self { identity: paths::hex(&stamp.finalize()), source, path, recipes }
+        let path = folder.join(format!("{quant}{ENDING}"));
+        Self { identity: paths::hex(&stamp.finalize()), source, root, folder, path, recipes }
     }
 
     /// The length of the file, less its seal.
@@ -125,43 +153,51 @@ impl<'a> Entry<'a> {
         tensors: &Tensors,
         fill: impl FnOnce(&mut Writer) -> Result<()>,
     ) -> Result<Vec<Made>> {
-        let folder = self.path.parent().expect("it was joined to one");
-        let _lock = disk::lock(&folder.join("lock"), meter)?;
-        if self.open().is_none() {
-            // With the lock held, any draft is from a run that was killed.
-            let is_draft = |path: &Path| {
-                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"))
-            };
-            for stale in
-                disk::entries(folder).iter().filter(|&path| is_draft(path) || *path == self.path)
-            {
-                fs::remove_file(stale)
-                    .with_context(|| format!("cannot remove {}", stale.display()))?;
-            }
-            disk::ensure_room(folder, self.bytes() as u64)?;
-            fs::write(folder.join("source"), self.source)?;
+        let _lock = disk::lock(&self.folder.join(LOCK), meter)?;
+        let made = self.open();
+        if made.is_none() {
+            self.clear_room()?;
+            let source = self.source.as_bytes();
+            paths::write_atomically(&self.folder.join(SOURCE), |file| Ok(file.write_all(source)?))?;
             paths::write_atomically(&self.path, |file| {
-                fill(&mut Writer { file, meter, tensors })?;
+                let mut writer = Writer { file, pending: Vec::new(), meter, tensors };
+                fill(&mut writer)?;
+                writer.file.write_all(&writer.pending)?;
                 let seal = self.seal(&map(file)?);
                 Ok(file.write_all(&seal)?)
             })?;
         }
         meter.reach(self.bytes() as u64)?;
-        self.open()
+        made.or_else(|| self.open())
             .with_context(|| format!("{} does not read back as written", self.path.display()))
     }
 
-    fn seal(&self, weights: &[u8]) -> [u8; 32] {
-        let mut hash = Sha256::new_with_prefix(&self.identity);
-        for stretch in weights.chunks((weights.len() / SAMPLES).max(SAMPLE_BYTES)) {
-            hash.update(&stretch[..stretch.len().min(SAMPLE_BYTES)]);
+    /// Frees what is stale, of every model that is not being converted, and checks the free disk.
+    fn clear_room(&self) -> Result<()> {
+        _ = fs::remove_file(&self.path);
+        remove_stale(&self.folder);
+        for other in disk::entries(self.root).iter().filter(|&other| *other != self.folder) {
+            if let Some(_lock) = disk::try_lock(&other.join(LOCK)) {
+                remove_stale(other);
+            }
         }
-        hash.finalize().into()
+        disk::ensure_room(&self.folder, self.bytes() as u64)
+    }
+
+    /// A CRC runs as fast as memory, and pages in weights that the first token would wait for.
+    fn seal(&self, weights: &[u8]) -> [u8; 32] {
+        let sums: Vec<u32> = weights.par_chunks(CHECKED_BYTES).map(crc32fast::hash).collect();
+        Sha256::new_with_prefix(&self.identity)
+            .chain_update(bytemuck::cast_slice(&sums))
+            .finalize()
+            .into()
     }
 }
 
 pub(super) struct Writer<'a, 'w> {
     file: &'a mut File,
+    /// What does not yet fill a huge page.
+    pending: Vec<u8>,
     meter: &'a mut Meter<'w>,
     tensors: &'a Tensors,
 }
@@ -180,7 +216,7 @@ impl Writer<'_, '_> {
             for top in (0..rows).step_by(batch) {
                 let tiles = recipe.tiles(expert, top..rows.min(top + batch), scaling, feedback);
                 self.report()?;
-                self.file.write_all(&tiles)?;
+                self.append(&tiles)?;
             }
         }
         let factors =
@@ -188,12 +224,19 @@ impl Writer<'_, '_> {
         let mut rest: Vec<u8> = factors.flat_map(|factor| factor.to_le_bytes()).collect();
         rest.resize(section_bytes(recipe) - recipe.matrix_bytes(), 0);
         self.tensors.release_pages();
-        Ok(self.file.write_all(&rest)?)
+        self.append(&rest)
+    }
+
+    /// Linux keeps a file in huge pages only where one write has covered them whole.
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.pending.extend_from_slice(bytes);
+        let whole = self.pending.len() / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+        Ok(self.file.write_all(self.pending.drain(..whole).as_slice())?)
     }
 
     /// Says how much is written, and fails if the user has cancelled.
     pub fn report(&mut self) -> Result<()> {
-        Ok(self.meter.reach(self.file.metadata()?.len())?)
+        Ok(self.meter.reach(self.file.metadata()?.len() + self.pending.len() as u64)?)
     }
 }
 
@@ -204,5 +247,9 @@ fn section_bytes(recipe: &Recipe) -> usize {
 
 fn map(file: &File) -> std::io::Result<Mmap> {
     // SAFETY: these files are only added to while they are drafts, and then only replaced whole.
-    unsafe { Mmap::map(file) }
+    let map = unsafe { Mmap::map(file) }?;
+    // Small pages cost a third of a second in faults for each gigabyte. It is only a hint.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
 }

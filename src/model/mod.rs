@@ -11,9 +11,11 @@ mod disk;
 mod family;
 mod files;
 pub mod hub;
+mod name;
 pub mod plan;
 mod progress;
 mod recipe;
+mod role;
 mod rope;
 mod source;
 mod spec;
@@ -27,9 +29,10 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 pub use calibrate::Probe;
+pub use name::Name;
 pub use plan::Plan;
 pub use progress::{Cancelled, Progress, UNWATCHED, Watcher, stderr_bar};
-pub use source::{Name, Source, Weights, check_gguf, locate};
+pub use source::{Source, Weights, check_gguf, locate};
 pub use tokenizer::{ChatDefaults, Sampling, Tokenizer};
 
 use crate::quant::Quant;

@@ -71,7 +71,7 @@ impl Recipe {
             let Some(scaling) = scaling else { return self.row(expert, row) };
             let (mut weights, factor) = (self.weights(expert, row), scaling.rows[row]);
             weights.iter_mut().zip(&scaling.columns).for_each(|(w, column)| *w *= factor * column);
-            Row { bytes: bytemuck::cast_slice(&weights).to_vec().into(), ..Row::floats(&[]) }
+            Row::copy_of(&weights)
         })
     }
 

@@ -1,59 +1,21 @@
-//! From what the user typed to a model's files, and from those to its weights and tokenizer.
+//! From a model's files to its weights and its tokenizer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sha2::Digest;
 
 use super::blueprint::Blueprint;
-use super::cache::{self, Entry};
+use super::cache::{self, Entry, Writer};
 use super::calibrate::{self, Probe};
 use super::files::{Container, Keys, Tensors, gguf, read_json, safetensors};
 use super::progress::{Meter, Watcher};
 use super::recipe::Recipe;
 use super::spec::Spec;
-use super::{Plan, Settings, Tokenizer, hub};
+use super::{Name, Plan, Settings, Tokenizer, hub};
 use crate::quant::{ENCODINGS, Quant};
-
-/// What a model's name refers to.
-pub enum Name {
-    Path(PathBuf),
-    Hub(hub::Id),
-}
-
-impl Name {
-    /// An alias comes first, then a path that exists, then a hub id.
-    pub fn parse(name: &str, aliases: &BTreeMap<String, String>) -> Result<Self> {
-        let alias = aliases.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
-        let name = alias.map_or(name, |(_, name)| name);
-        let path = match (name.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ => PathBuf::from(name),
-        };
-        if let Ok(path) = std::path::absolute(&path).and_then(|path| path.metadata().map(|_| path))
-        {
-            return Ok(Self::Path(path.components().collect()));
-        }
-        match hub::Id::parse(name) {
-            Some(id) => Ok(Self::Hub(id.spelled_as_cached()?)),
-            None if name.contains(['/', '\\', '.']) => Ok(Self::Path(std::path::absolute(path)?)),
-            None => bail!(
-                "{name:?} is not a folder, a GGUF file, a hub id (owner/name) or an alias ({})",
-                aliases.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
-            ),
-        }
-    }
-
-    /// What the caches call the model.
-    pub fn on_disk(&self) -> Result<String> {
-        Ok(match self {
-            Self::Path(path) => path.display().to_string(),
-            Self::Hub(id) => hub::find(id)?.map_or_else(|| id.to_string(), |local| local.name),
-        })
-    }
-}
 
 /// A model's files, opened.
 pub struct Source {
@@ -149,46 +111,42 @@ impl Source {
         probe: Probe,
         watcher: Watcher,
     ) -> Result<Weights> {
-        let convert = || {
-            let (container, quant) = match self.gguf {
-                Some(_) => (Container::Gguf, Quant::None),
-                None => (Container::Safetensors, quant),
-            };
-            let spec = Spec::read(&self.keys, container)?;
-            let blueprint = Blueprint::new(&spec, &self.tensors, quant)?;
-            let recipes = &blueprint.recipes;
-            let stamp = self.tensors.stamp.clone().chain_update(serde_json::to_vec(&self.keys.0)?);
-            let entry = Entry::new(folder, &self.origin, &quant.to_string(), stamp, recipes);
-            let bytes = entry.bytes() as u64;
-            let (encoding, label) = match quant {
-                Quant::None => (commonest_encoding(recipes), format!("Repacking {}", self.name)),
-                _ => (quant.to_string(), format!("Converting {} to {quant}", self.name)),
-            };
-            let made = match entry.open() {
-                Some(made) => made,
-                None => {
-                    entry.make(&mut Meter::new(watcher, label, bytes), &self.tensors, |writer| {
-                        if recipes.iter().any(|recipe| recipe.calibrated) {
-                            calibrate::write(
-                                &blueprint,
-                                self.tokenizer().ok().as_ref(),
-                                probe,
-                                writer,
-                            )
-                        } else {
-                            recipes.iter().try_for_each(|recipe| writer.write(recipe, None, None))
-                        }
-                    })?
-                }
-            };
-            let step = |draft| blueprint.step(draft, |recipe| Ok(made[recipe].clone()));
-            let plan =
-                Arc::new(blueprint.plan(blueprint.steps.iter().map(step).collect::<Result<_>>()?));
-            anyhow::Ok(Weights { plan, identity: entry.identity, encoding, bytes })
-        };
-        let weights = convert().with_context(|| format!("cannot load {}", self.origin));
+        let weights = self.map_or_convert(folder, quant, probe, watcher);
         self.tensors.release_pages();
-        weights
+        weights.with_context(|| format!("cannot load {}", self.origin))
+    }
+
+    fn map_or_convert(
+        &self,
+        folder: &Path,
+        quant: Quant,
+        probe: Probe,
+        watcher: Watcher,
+    ) -> Result<Weights> {
+        let (container, quant) = match self.gguf {
+            Some(_) => (Container::Gguf, Quant::None),
+            None => (Container::Safetensors, quant),
+        };
+        let blueprint = Blueprint::new(&Spec::read(&self.keys, container)?, &self.tensors, quant)?;
+        let recipes = &blueprint.recipes;
+        let stamp = self.tensors.stamp.clone().chain_update(serde_json::to_vec(&self.keys.0)?);
+        let entry = Entry::new(folder, &self.origin, quant, stamp, recipes);
+        let bytes = entry.bytes() as u64;
+        let (encoding, label) = match quant {
+            Quant::None => (commonest_encoding(recipes), format!("Repacking {}", self.name)),
+            _ => (quant.to_string(), format!("Converting {} to {quant}", self.name)),
+        };
+        let fill = |writer: &mut Writer| match recipes.iter().any(|recipe| recipe.calibrated) {
+            true => calibrate::write(&blueprint, self.tokenizer().ok().as_ref(), probe, writer),
+            false => recipes.iter().try_for_each(|recipe| writer.write(recipe, None, None)),
+        };
+        let made = match entry.open() {
+            Some(made) => made,
+            None => entry.make(&mut Meter::new(watcher, label, bytes), &self.tensors, fill)?,
+        };
+        let step = |draft| blueprint.step(draft, |recipe| Ok(made[recipe].clone()));
+        let plan = blueprint.plan(blueprint.steps.iter().map(step).collect::<Result<_>>()?);
+        Ok(Weights { plan: Arc::new(plan), identity: entry.identity, encoding, bytes })
     }
 }
 

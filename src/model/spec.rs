@@ -41,7 +41,10 @@ impl Config {
     }
 
     pub fn get<T: DeserializeOwned>(&self, names: Names) -> Result<Option<T>> {
-        self.keys.get(&self.key(names))
+        match names[self.container as usize] {
+            "" => Ok(None),
+            _ => self.keys.get(&self.key(names)),
+        }
     }
 
     /// A number above zero.

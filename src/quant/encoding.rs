@@ -56,6 +56,21 @@ pub static ENCODINGS: [Encoding; 16] = {
     ]
 };
 
+impl Format {
+    /// Holds every type that has two-level scales, though no file has it.
+    pub const ANY_K: Self =
+        Self::Coded(Coding { offsets: true, ..centred(8, 16, Scales::TwoLevel) });
+
+    /// The smallest that holds weights of all these formats exactly, as one matrix must.
+    pub fn holding(formats: impl Iterator<Item = Self> + Clone) -> Self {
+        let known = formats.clone().take(1).chain(ENCODINGS.iter().map(|encoding| encoding.format));
+        let known = known.chain([Self::ANY_K]);
+        let holding =
+            known.filter(|wide| formats.clone().all(|format| wide.holds_codes_of(format)));
+        holding.min_by_key(|format| format.tile_bytes(256)).unwrap_or(Self::F32)
+    }
+}
+
 const fn floats(name: &'static str, gguf_id: u32, format: Format, bytes: usize) -> Encoding {
     Encoding { name, gguf_id, format, blocks: Blocks::Floats(bytes) }
 }
@@ -76,7 +91,7 @@ const fn coded(
 }
 
 const fn centred(bits: usize, group: usize, scales: Scales) -> Coding {
-    Coding { bits, group, levels: Levels::Linear { zero: 1 << (bits - 1) }, scales, offsets: false }
+    Coding::centred(bits, group, scales)
 }
 
 const fn with_offsets(bits: usize, group: usize, scales: Scales) -> Coding {

@@ -99,11 +99,32 @@ impl Levels {
 }
 
 impl Coding {
+    pub(super) const fn centred(bits: usize, group: usize, scales: Scales) -> Self {
+        Self {
+            bits,
+            group,
+            levels: Levels::Linear { zero: 1 << (bits - 1) },
+            scales,
+            offsets: false,
+        }
+    }
+
     /// The low bits of each code, then the rest when `bits` is no power of two.
     pub fn planes(&self) -> impl Iterator<Item = Plane> + use<> {
         let low = 1 << self.bits.ilog2();
         let planes = [(low, 0), (self.bits - low, low)].map(|(bits, first)| Plane { bits, first });
         planes.into_iter().filter(|plane| plane.bits > 0)
+    }
+
+    /// Whether it has each of `other`'s levels, and room for its scales and offsets as they are.
+    pub(super) fn holds(&self, other: &Self) -> bool {
+        let last = |coding: &Self| u8::MAX >> (8 - coding.bits);
+        let own = self.levels.of(0)..=self.levels.of(last(self));
+        matches!(self.levels, Levels::Linear { .. })
+            && (0..=last(other)).all(|code| own.contains(&other.levels.of(code)))
+            && self.scales == other.scales
+            && self.group <= other.group
+            && (self.offsets || !other.offsets)
     }
 
     /// Bytes in one stored scale or offset.
@@ -126,18 +147,16 @@ impl Coding {
 }
 
 impl Format {
-    pub const Q4_0: Self = Self::symmetric(4);
-    pub const Q5_0: Self = Self::symmetric(5);
-    pub const Q8_0: Self = Self::symmetric(8);
+    pub const Q8_0: Self = Self::centred(8, Scales::Half);
 
-    const fn symmetric(bits: usize) -> Self {
-        Self::Coded(Coding {
-            bits,
-            group: 32,
-            levels: Levels::Linear { zero: 1 << (bits - 1) },
-            scales: Scales::Half,
-            offsets: false,
-        })
+    /// Evenly spaced levels around zero, with a scale for each block.
+    pub const fn centred(bits: usize, scales: Scales) -> Self {
+        Self::Coded(Coding::centred(bits, BLOCK_COLUMNS, scales))
+    }
+
+    /// Whether weights in `other` can be repacked into it, with no arithmetic on floats.
+    pub(super) fn holds_codes_of(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::Coded(a), Self::Coded(b)) if a.holds(&b))
     }
 
     pub const fn block_bytes(&self) -> usize {

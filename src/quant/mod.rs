@@ -7,6 +7,7 @@ mod lanes;
 mod matrix;
 mod pack;
 mod quantise;
+mod setting;
 mod strip;
 
 pub use encoding::{ENCODINGS, Encoding, FP4_LEVELS};
@@ -14,4 +15,4 @@ pub use feedback::{Feedback, Moments};
 pub use format::*;
 pub use matrix::Matrix;
 pub use pack::{Row, pack, pack_with};
-pub use quantise::Quant;
+pub use setting::Quant;

@@ -18,12 +18,16 @@ impl<'a> Row<'a> {
         let encoding = Encoding::named("F32").expect("a listed encoding");
         Self { encoding, bytes: bytemuck::cast_slice(weights).into() }
     }
+
+    pub fn copy_of(weights: &[f32]) -> Self {
+        Self { bytes: bytemuck::cast_slice(weights).to_vec().into(), ..Self::floats(&[]) }
+    }
 }
 
 /// The tiles of one matrix whose rows are `row(0)` to `row(rows - 1)`, made in parallel.
 ///
-/// Rows whose encoding has this `format` are repacked exactly. Others are rounded to it, for which
-/// `format` must be of floats, [`Format::Q4_0`], [`Format::Q5_0`] or [`Format::Q8_0`].
+/// Rows whose encoding this `format` [holds](Format::holding) are repacked exactly. Others are rounded to it, for which
+/// `format` must be of floats, or [`Format::centred`] with no exponents for scales.
 pub fn pack<'a>(
     format: Format,
     size: [usize; 2],
@@ -43,8 +47,9 @@ pub fn pack_with<'a>(
     let each = tiles.par_chunks_mut(format.tile_bytes(columns)).enumerate();
     each.for_each_init(Vec::new, |weights, (index, tile)| {
         let stored: Vec<_> = (index * TILE_ROWS..rows).take(TILE_ROWS).map(&row).collect();
-        if stored.iter().all(|row| row.encoding.format == format) {
-            return stored.iter().enumerate().for_each(|(lane, row)| repack(row, lane, tile));
+        if stored.iter().all(|row| format.holds_codes_of(row.encoding.format)) {
+            let rows = stored.iter().enumerate();
+            return rows.for_each(|(lane, row)| repack(row, format, lane, tile));
         }
         weights.resize(TILE_ROWS * columns, 0.0);
         weights[stored.len() * columns..].fill(0.0);
@@ -53,10 +58,6 @@ pub fn pack_with<'a>(
         }
         match &format {
             Format::Coded(coding) => {
-                assert!(
-                    matches!(format, Format::Q4_0 | Format::Q5_0 | Format::Q8_0),
-                    "cannot round to {coding:?}"
-                );
                 quantise::tile(coding, weights, feedback, tile);
             }
             _ => {
@@ -69,10 +70,15 @@ pub fn pack_with<'a>(
     tiles
 }
 
-fn repack(Row { encoding, bytes }: &Row, lane: usize, tile: &mut [u8]) {
-    let Format::Coded(coding) = &encoding.format else { return store_floats(bytes, lane, tile) };
-    let strips = tile.chunks_exact_mut(encoding.format.strip_bytes());
-    encoding.unpack_into(bytes, strips, |row, strip| row.store(coding, lane, strip));
+fn repack(Row { encoding, bytes }: &Row, format: Format, lane: usize, tile: &mut [u8]) {
+    let (Format::Coded(stored), Format::Coded(coding)) = (&encoding.format, &format) else {
+        return store_floats(bytes, lane, tile);
+    };
+    let strips = tile.chunks_exact_mut(format.strip_bytes());
+    encoding.unpack_into(bytes, strips, |row, strip| match stored == coding {
+        true => row.store(coding, lane, strip),
+        false => row.widened(stored, coding).store(coding, lane, strip),
+    });
 }
 
 fn narrow(format: Format, weights: &[f32]) -> Cow<'_, [u8]> {

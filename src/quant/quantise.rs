@@ -1,110 +1,119 @@
 //! Rounding floats to codes.
 
-use std::fmt;
-use std::str::FromStr;
-
-use anyhow::{Error, bail};
 use half::f16;
-use serde::{Deserialize, Serialize};
 
-use super::feedback::Feedback;
+use super::feedback::{BlockFeedback, Feedback};
 use super::lanes::{LANES, Lanes, accumulate, vectorised};
-use super::{BLOCK_COLUMNS, Coding, Format, SLICES, WORD_BYTES, slice_column};
-
-/// What a model's float weights are converted to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", rename_all = "lowercase")]
-pub enum Quant {
-    Q4,
-    Q8,
-    /// As stored.
-    None,
-}
-
-impl fmt::Display for Quant {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl FromStr for Quant {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        Ok(match name.to_ascii_lowercase().as_str() {
-            "q4" => Self::Q4,
-            "q8" => Self::Q8,
-            "none" => Self::None,
-            _ => bail!("unknown quantisation {name:?}; use q4, q8 or none"),
-        })
-    }
-}
-
-impl TryFrom<String> for Quant {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self, Error> {
-        name.parse()
-    }
-}
+use super::{BLOCK_COLUMNS, Coding, Format, SLICES, Scales, slice_column};
 
 /// Where the weight of greatest size may fall, in steps past the lowest level. Clipping it a little
 /// often buys the other 31 a finer step.
 const OVERSHOOTS: [f32; 13] =
     [0.0, -1.0, -0.75, -0.5, -0.3, -0.15, 0.15, 0.3, 0.5, 0.7, 0.9, 1.2, 1.5];
+/// The inner scale that would put a strip's greatest weight on the lowest level. The rest of an i8
+/// is for a coarser step, and for feedback that makes the weight greater.
+const PEAK_INNER_SCALE: f32 = 118.0;
 /// Adding this to a small number rounds it to a whole one, which then fills the lowest bits.
 const NO_FRACTION: f32 = 1.5 * (1 << 23) as f32;
 
 /// A block's columns, with a lane for each row.
 type Block = [Lanes; BLOCK_COLUMNS];
 
-/// Rounds 16 rows of `weights` to a tile of codes that are centred on zero, with f16 scales.
+/// Rounds 16 rows of `weights` to a tile of codes that are centred on zero.
 pub(super) fn tile(coding: &Coding, weights: &[f32], feedback: Option<&Feedback>, tile: &mut [u8]) {
-    let (columns, zero) = (weights.len() / LANES, (1 << (coding.bits - 1)) as f32);
-    // At 8 bits the search gains nothing that shows.
-    let overshoots = &OVERSHOOTS[..if coding.bits < 8 { OVERSHOOTS.len() } else { 1 }];
+    let format = Format::Coded(*coding);
+    let rounds = Format::centred(coding.bits, coding.scales) == format;
+    assert!(rounds && coding.scales != Scales::Exponent, "cannot round to {coding:?}");
     let mut drift = vec![Lanes::default(); feedback.map_or(0, |feedback| feedback.rank)];
-    let (mut exact, mut errors, mut codes) = (Block::default(), Block::default(), Block::default());
+    let mut exact = vec![Block::default(); format.strip_blocks()];
 
-    for (index, out) in tile.chunks_exact_mut(Format::Coded(*coding).block_bytes()).enumerate() {
-        for (lane, row) in weights.chunks_exact(columns).enumerate() {
-            for (lanes, &weight) in exact.iter_mut().zip(&row.as_chunks::<BLOCK_COLUMNS>().0[index])
-            {
-                lanes.0[lane] = weight;
+    for (index, strip) in tile.chunks_exact_mut(format.strip_bytes()).enumerate() {
+        let first = index * format.strip_blocks();
+        for (lane, row) in weights.chunks_exact(weights.len() / LANES).enumerate() {
+            let columns = exact.as_flattened_mut().iter_mut().zip(&row[first * BLOCK_COLUMNS..]);
+            columns.for_each(|(lanes, &weight)| lanes.0[lane] = weight);
+        }
+        let (header, blocks) = strip.split_at_mut(format.header_bytes());
+        let outer = (!header.is_empty()).then(|| outer_scales(coding, &exact, header));
+        for (block, out) in blocks.chunks_exact_mut(format.block_bytes()).enumerate() {
+            let feedback = feedback.map(|feedback| &feedback.blocks[first + block]);
+            let mut targets = exact[block];
+            if let Some(feedback) = feedback {
+                accumulate(&mut targets, &feedback.gains, &drift);
+            }
+            let errors = vectorised(
+                #[inline(always)]
+                || round(coding, [&exact[block], &targets], outer.as_ref(), feedback, out),
+            );
+            if let Some(feedback) = feedback {
+                accumulate(&mut drift, &feedback.effects, &errors);
             }
         }
-        let (mut targets, feedback) = (exact, feedback.map(|feedback| &feedback.blocks[index]));
-        if let Some(feedback) = feedback {
-            accumulate(&mut targets, &feedback.gains, &drift);
-        }
-        vectorised(
-            #[inline(always)]
-            || {
-                let importance = feedback.map_or(&[1.0; BLOCK_COLUMNS], |block| &block.importance);
-                let halves =
-                    best_scales(&targets, importance, zero, overshoots).0.map(f16::from_f32);
-                let scale = Lanes(halves.map(f16::to_f32));
-                let inverse =
-                    Lanes::new(|lane| if scale[lane] == 0.0 { 0.0 } else { scale[lane].recip() });
-                for (column, mut target) in targets.into_iter().enumerate() {
-                    if let Some(feedback) = feedback {
-                        for (&gain, error) in feedback.within[column].iter().zip(&errors[..column])
-                        {
-                            target.add_scaled(gain, error);
-                        }
-                    }
-                    let level = levels(&target, &inverse, zero);
-                    errors[column] =
-                        Lanes::new(|lane| level[lane] * scale[lane] - exact[column][lane]);
-                    codes[column] = Lanes::new(|lane| level[lane] + (zero + NO_FRACTION));
-                }
-                store(coding, &codes, halves, out);
-            },
-        );
-        if let Some(feedback) = feedback {
-            accumulate(&mut drift, &feedback.effects, &errors);
-        }
     }
+}
+
+/// Writes the block nearest to `targets`, and gives its errors from the `exact` weights.
+#[inline(always)]
+fn round(
+    coding: &Coding,
+    [exact, targets]: [&Block; 2],
+    outer: Option<&Lanes>,
+    feedback: Option<&BlockFeedback>,
+    out: &mut [u8],
+) -> Block {
+    // At 8 bits the search gains nothing that shows.
+    let overshoots = &OVERSHOOTS[..if coding.bits < 8 { OVERSHOOTS.len() } else { 1 }];
+    let importance = feedback.map_or(&[1.0; BLOCK_COLUMNS], |block| &block.importance);
+    let (zero, (out_codes, out_scales)) = (zero(coding), out.split_at_mut(coding.scales_at()));
+    let best = best_scales(targets, importance, zero, overshoots);
+    let scale = match outer {
+        Some(outer) => store_inner(&best, outer, out_scales),
+        None => store_halves(&best, out_scales),
+    };
+    let inverse = Lanes::new(|lane| if scale[lane] == 0.0 { 0.0 } else { scale[lane].recip() });
+
+    let (mut errors, mut codes) = (Block::default(), Block::default());
+    for (column, mut target) in targets.iter().copied().enumerate() {
+        if let Some(feedback) = feedback {
+            for (&gain, error) in feedback.within[column].iter().zip(&errors[..column]) {
+                target.add_scaled(gain, error);
+            }
+        }
+        let level = levels(&target, &inverse, zero);
+        errors[column] = Lanes::new(|lane| level[lane] * scale[lane] - exact[column][lane]);
+        codes[column] = Lanes::new(|lane| level[lane] + (zero + NO_FRACTION));
+    }
+    store_codes(coding, &codes, out_codes);
+    errors
+}
+
+/// The code that stands for zero.
+#[inline(always)]
+fn zero(coding: &Coding) -> f32 {
+    -coding.levels.of(0) as f32
+}
+
+/// Each row's weight of greatest size, or a NaN if it has one, so that the fault shows.
+#[inline(always)]
+fn peaks(columns: &[Lanes]) -> Lanes {
+    let (mut peak, mut fault) = (Lanes::default(), Lanes::default());
+    for weights in columns {
+        peak = Lanes::new(|i| if weights[i].abs() > peak[i].abs() { weights[i] } else { peak[i] });
+        fault.add_scaled(0.0, weights);
+    }
+    Lanes::new(|i| peak[i] + fault[i])
+}
+
+/// Chooses and writes a strip's header.
+fn outer_scales(coding: &Coding, strip: &[Block], header: &mut [u8]) -> Lanes {
+    let peak = vectorised(
+        #[inline(always)]
+        || peaks(strip.as_flattened()),
+    );
+    // These are often subnormal f16s, which are so far apart that rounding must go up.
+    let spacing = f16::MIN_POSITIVE_SUBNORMAL.to_f32();
+    let outer = Lanes::new(|i| peak[i].abs() / (zero(coding) * PEAK_INNER_SCALE) + spacing / 2.0);
+    store_halves(&outer, header)
 }
 
 /// For each row, the scale of least weighted squared error among a few.
@@ -115,13 +124,8 @@ fn best_scales(
     zero: f32,
     overshoots: &[f32],
 ) -> Lanes {
-    let (mut peak, mut best, mut best_gain) =
-        (Lanes::default(), Lanes::default(), Lanes::default());
-    for weights in block {
-        peak = Lanes::new(|i| if weights[i].abs() > peak[i].abs() { weights[i] } else { peak[i] });
-        // A row with a NaN keeps it as its scale, so that the fault shows.
-        best.add_scaled(0.0, weights);
-    }
+    let peak = peaks(block);
+    let (mut best, mut best_gain) = (Lanes::new(|i| 0.0 * peak[i]), Lanes::default());
     for overshoot in overshoots {
         let inverse = Lanes::new(|i| -(zero + overshoot) / peak[i]);
         let (mut cross, mut square) = (Lanes::default(), Lanes::default());
@@ -150,9 +154,27 @@ fn levels(weights: &Lanes, inverse: &Lanes, zero: f32) -> Lanes {
     })
 }
 
-/// Writes a block, whose codes are the lowest bits of these floats.
+/// Writes scales as f16, and gives what they then are.
 #[inline(always)]
-fn store(coding: &Coding, codes: &Block, scales: [f16; LANES], out: &mut [u8]) {
+fn store_halves(scales: &Lanes, out: &mut [u8]) -> Lanes {
+    let halves = scales.0.map(f16::from_f32);
+    out.copy_from_slice(bytemuck::cast_slice(&halves));
+    Lanes(halves.map(f16::to_f32))
+}
+
+/// Writes scales as multiples of the `outer` ones, and gives what they then are.
+#[inline(always)]
+fn store_inner(scales: &Lanes, outer: &Lanes, out: &mut [u8]) -> Lanes {
+    // A small multiple is far from the next, and a step too fine clips where one too coarse does not.
+    let size = |i: usize| ((scales[i] / outer[i]).abs() + 0.75).copysign(scales[i]);
+    let inner: [i8; LANES] = std::array::from_fn(|i| size(i) as i8);
+    out.copy_from_slice(bytemuck::cast_slice(&inner));
+    Lanes::new(|i| outer[i] * f32::from(inner[i]))
+}
+
+/// Writes a block's codes, which are the lowest bits of these floats.
+#[inline(always)]
+fn store_codes(coding: &Coding, codes: &Block, out: &mut [u8]) {
     let mut words = [[0_u32; LANES]; SLICES];
     for plane in coding.planes() {
         for (slice, byte) in (0..BLOCK_COLUMNS).map(|i| (i / 4, i % 4)) {
@@ -163,7 +185,5 @@ fn store(coding: &Coding, codes: &Block, scales: [f16; LANES], out: &mut [u8]) {
             }
         }
     }
-    let (out_words, out_scales) = out.split_at_mut(coding.bits * WORD_BYTES);
-    out_words.copy_from_slice(bytemuck::cast_slice(&words[..coding.bits]));
-    out_scales.copy_from_slice(bytemuck::cast_slice(&scales));
+    out.copy_from_slice(bytemuck::cast_slice(&words[..coding.bits]));
 }

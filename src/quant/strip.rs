@@ -39,6 +39,14 @@ impl StripRow {
         }
     }
 
+    /// The same weights in a `wider` coding, which holds the codes of this one.
+    pub fn widened(&self, coding: &Coding, wider: &Coding) -> Self {
+        let codes = self.codes.map(|code| (coding.levels.of(code) - wider.levels.of(0)) as u8);
+        let stored = |group: usize| group * wider.group / coding.group;
+        let factors = self.factors.map(|all| std::array::from_fn(|group| all[stored(group)]));
+        Self { codes, factors, header: self.header }
+    }
+
     /// Writes the weights that it stands for.
     pub fn decode(&self, coding: &Coding, weights: &mut [f32]) {
         let half = |bits| f16::from_bits(bits).to_f32();

@@ -75,12 +75,14 @@ pub fn routine<S: Simd>(_: S, format: Format) -> Option<Routine<S>> {
         3 LINEAR 16 TwoLevel false;
         4 LINEAR 32 Half     false;
         4 LINEAR 32 Half     true;
+        4 LINEAR 32 TwoLevel false;
         4 LINEAR 32 TwoLevel true;
         4 TABLE8 32 Half     false;
         4 TABLE5 32 Exponent false;
         4 TABLE8 32 TwoLevel false;
         5 LINEAR 32 Half     false;
         5 LINEAR 32 Half     true;
+        5 LINEAR 32 TwoLevel false;
         5 LINEAR 32 TwoLevel true;
         6 LINEAR 16 TwoLevel false;
         8 CENTRE 16 TwoLevel true;

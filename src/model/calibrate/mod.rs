@@ -34,15 +34,12 @@ pub(super) fn write(
     writer: &mut Writer,
 ) -> Result<()> {
     let (shape, recipes) = (blueprint.shape, &blueprint.recipes);
-    let [Draft::Embed { scale }, layers @ .., Draft::Project { recipe: logits, .. }] =
-        &blueprint.steps[..]
-    else {
+    let [Draft::Embed { recipe: table, scale }, layers @ .., logits] = &blueprint.steps[..] else {
         unreachable!("a plan runs from an embedding to logits")
     };
     let tokens = text::tokens(tokenizer, &shape)?;
-    let embedded = tokens.iter().flat_map(|&token| recipes[0].weights(0, token as usize));
+    let embedded = tokens.iter().flat_map(|&token| recipes[*table].weights(0, token as usize));
     let mut residual: Vec<f32> = embedded.map(|value| value * scale).collect();
-    writer.write(&recipes[0], None, None)?;
 
     let ends_layer = |draft: &Draft| matches!(draft, Draft::Project { input: Input::Hidden, .. });
     for layer in layers.split_inclusive(ends_layer) {
@@ -50,27 +47,21 @@ pub(super) fn write(
         residual = seen.pop().expect("one for each step");
         let mut jobs = Vec::new();
         for (draft, samples) in layer.iter().zip(seen) {
-            if let Draft::Project { input, recipe, ending } = draft {
-                writer.report()?;
-                jobs.push(Job::new(
-                    &recipes[*recipe],
-                    input,
-                    *ending,
-                    samples,
-                    blueprint.norm_epsilon,
-                ));
-            }
+            writer.report()?;
+            jobs.extend(Job::new(blueprint, draft, samples));
         }
         balance(&mut jobs, &shape);
-        for Job { recipe, moments, scaling, .. } in jobs {
-            let feedback = moments.map(|moments| moments.feedback(&scaling.columns));
-            writer.write(recipe, recipe.calibrated.then_some(&scaling), feedback.as_ref())?;
-        }
+        jobs.iter().try_for_each(|job| job.write(writer))?;
     }
-    if *logits != 0 {
-        writer.write(&recipes[*logits], None, None)?;
+
+    let mut logits = [Job::new(blueprint, logits, residual).expect("it is a projection")];
+    // Nothing could undo the factors of an embedding's columns.
+    if std::ptr::eq(logits[0].recipe, &recipes[*table]) {
+        return logits[0].write(writer);
     }
-    Ok(())
+    balance(&mut logits, &shape);
+    logits[0].write(writer)?;
+    writer.write(&recipes[*table], None, None)
 }
 
 /// Probes one layer, as a plan whose tokens are the rows of `residual`.
@@ -107,13 +98,10 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(
-        recipe: &'a Recipe,
-        input: &'a Input,
-        ending: Ending,
-        mut samples: Vec<f32>,
-        epsilon: f32,
-    ) -> Self {
+    /// For a step that is a projection, given `samples` of its input before any norm.
+    fn new(blueprint: &'a Blueprint, draft: &'a Draft, mut samples: Vec<f32>) -> Option<Self> {
+        let Draft::Project { ref input, recipe, ending } = *draft else { return None };
+        let (recipe, epsilon) = (&blueprint.recipes[recipe], blueprint.norm_epsilon);
         let [_, rows, columns] = recipe.size;
         if let Input::Normed(weights) = input {
             samples.par_chunks_exact_mut(columns).for_each(|sample| {
@@ -128,7 +116,16 @@ impl<'a> Job<'a> {
         let moments =
             (recipe.calibrated && !samples.is_empty()).then(|| Moments::new(&samples, columns));
         let scaling = Scaling { rows: vec![1.0; rows], columns: vec![1.0; columns] };
-        Self { recipe, input, ending, moments, scaling }
+        Some(Self { recipe, input, ending, moments, scaling })
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<()> {
+        let feedback = self.moments.as_ref().map(|moments| moments.feedback(&self.scaling.columns));
+        writer.write(
+            self.recipe,
+            self.recipe.calibrated.then_some(&self.scaling),
+            feedback.as_ref(),
+        )
     }
 
     /// Sets the columns' factors, and gives each group's. Columns in one `group` share a factor.

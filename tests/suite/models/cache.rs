@@ -10,7 +10,11 @@ use mica::model::{Cancelled, Progress, Source, Weights};
 use mica::quant::Quant;
 use serde_json::json;
 
-use super::{Scratch, matrix_bytes};
+use super::faults::tiny_with;
+use super::{Scratch, files_under, matrix_bytes};
+use crate::support::Noise;
+
+const TILES: &str = "q4.v2.tiles";
 
 /// The weights, and the progress that was reported on the way.
 fn load(scratch: &Scratch) -> (Weights, Vec<Progress>) {
@@ -65,21 +69,48 @@ fn a_changed_source_is_converted_again_in_the_same_place() {
     assert!(matrix_bytes(&after.plan) != matrix_bytes(&before.plan));
     scratch.edit("config.json", json!({"rope_theta": 9.0}));
     assert_ne!(load(&scratch).0.identity, after.identity);
-    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
+    assert_eq!(files(&scratch), ["lock", TILES, "source"]);
 }
 
 #[test]
 fn damaged_weights_are_made_again() {
     let scratch = Scratch::granite();
     let right = matrix_bytes(&load(&scratch).0.plan);
-    let path = folder(&scratch).join("q4.tiles");
+    let path = folder(&scratch).join(TILES);
     let whole = fs::read(&path).unwrap();
-    let mut zeroed = whole.clone();
-    zeroed[8192..][..4096].fill(0);
-    for damaged in [&[], &whole[..whole.len() - 1], &whole[..9000], &zeroed] {
+    let mut noise = Noise(4);
+    let flipped = (0..20).map(|_| {
+        let mut bytes = whole.clone();
+        let at = usize::from_le_bytes(std::array::from_fn(|_| noise.byte())) % whole.len();
+        bytes[at] ^= 1 << (noise.byte() % 8);
+        bytes
+    });
+    let cut = [0, 9000, whole.len() - 1].map(|length| whole[..length].to_vec());
+    for damaged in flipped.chain(cut) {
         fs::write(&path, damaged).unwrap();
         assert!(matrix_bytes(&load(&scratch).0.plan) == right);
+        assert!(fs::read(&path).unwrap() == whole);
     }
+}
+
+#[test]
+fn a_conversion_clears_away_what_nothing_will_load() {
+    let scratch = Scratch::granite();
+    let models =
+        ["kept.gguf", "deleted.gguf"].map(|name| scratch.write(name, tiny_with(json!({}))));
+    for model in &models {
+        scratch.load(model, Quant::None).unwrap();
+    }
+    fs::remove_file(&models[1]).unwrap();
+    for name in ["none.tiles", ".tmpKILLED"] {
+        fs::write(folder(&scratch).join(name), "from an earlier version").unwrap();
+    }
+    load(&scratch);
+    let left = files_under(&scratch.path().join("converted"));
+    let left = left.iter().map(|file| file.file_name().unwrap().to_str().unwrap());
+    let mut left: Vec<_> = left.filter(|name| !["lock", "source"].contains(name)).collect();
+    left.sort();
+    assert_eq!(left, ["none.v2.tiles", TILES]);
 }
 
 #[test]
@@ -89,7 +120,7 @@ fn several_first_runs_at_once_agree() {
         [(); 4].map(|()| scope.spawn(|| load(&scratch).0.plan)).map(|run| run.join().unwrap())
     });
     assert!(plans.iter().all(|plan| matrix_bytes(plan) == matrix_bytes(&plans[0])));
-    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
+    assert_eq!(files(&scratch), ["lock", TILES, "source"]);
 }
 
 #[test]
@@ -103,7 +134,7 @@ fn a_cancelled_or_killed_conversion_leaves_nothing_behind() {
     let cancelled = source.weights_in(&scratch.path().join("converted"), Quant::Q4, probe, &stop);
     assert!(cancelled.is_err_and(|error| error.is::<Cancelled>()));
     assert_eq!(files(&scratch), ["lock", "source"]);
-    fs::write(folder(&scratch).join(".tmpKILLED"), "half").unwrap();
+    fs::write(folder(&scratch).join(".mica-draft-killed"), "half").unwrap();
     load(&scratch);
-    assert_eq!(files(&scratch), ["lock", "q4.tiles", "source"]);
+    assert_eq!(files(&scratch), ["lock", TILES, "source"]);
 }

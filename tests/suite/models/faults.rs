@@ -14,18 +14,18 @@ use crate::support::{Noise, tiny_gguf_contents, tiny_granite, tiny_granite_gguf}
 const SHARD: &str = "model-00002-of-00002.safetensors";
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:12ab\nsize 99\n";
 
-fn load_bytes(bytes: &[u8]) -> Result<Weights> {
+pub fn load_bytes(bytes: &[u8]) -> Result<Weights> {
     let scratch = Scratch::new();
     scratch.load(&scratch.write("odd.gguf", bytes), Quant::Q4)
 }
 
-fn tiny_with(changes: Value) -> Vec<u8> {
+pub fn tiny_with(changes: Value) -> Vec<u8> {
     let (metadata, tensors) = tiny_gguf_contents();
     gguf(&merged(metadata, changes), &tensors)
 }
 
 #[track_caller]
-fn assert_is_tiny(weights: Result<Weights>) {
+pub fn assert_is_tiny(weights: Result<Weights>) {
     let right = Scratch::new().load(tiny_granite_gguf(), Quant::None).unwrap();
     assert!(matrix_bytes(&weights.unwrap().plan) == matrix_bytes(&right.plan));
 }
@@ -184,22 +184,6 @@ fn counts_in_a_header_have_limits() {
         bytes[at..at + 8].copy_from_slice(&(1_u64 << 60).to_le_bytes());
         assert_refused(load_bytes(&bytes), &[things, "the limit is"]);
     }
-}
-
-#[test]
-fn a_damaged_header_never_panics() {
-    let (metadata, tensors) = tiny_gguf_contents();
-    let metadata = merged(metadata, json!({"tokenizer.chat_template": null}));
-    let (header, whole) = (gguf_sections(&metadata, &tensors).0.len(), gguf(&metadata, &tensors));
-    let (mut noise, mut refused) = (Noise(5), 0);
-    for at in (0..header).step_by(37) {
-        let (scratch, mut bytes) = (Scratch::new(), whole.clone());
-        bytes[at] ^= noise.byte() | 1;
-        let path = scratch.write("odd.gguf", bytes);
-        let tokenizer = Source::open(&path).and_then(|source| source.tokenizer());
-        refused += usize::from(tokenizer.and_then(|_| scratch.load(&path, Quant::None)).is_err());
-    }
-    assert!(refused > header / 37 / 2, "only {refused} were refused");
 }
 
 #[test]

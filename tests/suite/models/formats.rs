@@ -1,11 +1,15 @@
 //! Repacking and quantising.
 
-use mica::quant::{ENCODINGS, Encoding, Format, Matrix, Moments, Row, pack, pack_with};
+use std::collections::HashSet;
+
+use mica::quant::{ENCODINGS, Encoding, Format, Matrix, Moments, Row, Scales, pack, pack_with};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::support::{Noise, random_matrix};
 
+const Q4: Format = Format::centred(4, Scales::TwoLevel);
+const Q4_0: Format = Format::centred(4, Scales::Half);
 const SIZE: [usize; 2] = [19, 2048];
 
 fn weights(matrix: &Matrix) -> Vec<f32> {
@@ -34,7 +38,7 @@ fn quantising_beats_plain_rounding_and_keeps_zeros() {
     let bell = |_| (0..4).map(|_| noise.value()).sum::<f32>();
     let mut floats: Vec<f32> = (0..SIZE[0] * SIZE[1]).map(bell).collect();
     floats[..32].fill(0.0);
-    for (format, zero, gain) in [(Format::Q4_0, 8.0, 0.96), (Format::Q8_0, 128.0, 1.01)] {
+    for (format, zero, gain) in [(Q4, 8.0, 0.96), (Q4_0, 8.0, 0.96), (Format::Q8_0, 128.0, 1.01)] {
         let found = packed(Encoding::named("F32").unwrap(), bytemuck::cast_slice(&floats), format);
         assert_eq!(found[..32], [0.0; 32]);
         let plain = floats[32..].chunks(32).flat_map(|block| {
@@ -63,8 +67,8 @@ fn feedback_moves_error_to_where_inputs_do_not_go() {
     let exact = noise.values(32 * COLUMNS, 0.0, 1.0);
     let error = |feedback| {
         let row = |row| Row::floats(&exact[row * COLUMNS..][..COLUMNS]);
-        let tiles = pack_with(Format::Q4_0, [32, COLUMNS], feedback, row);
-        let found = weights(&Matrix::new(Format::Q4_0, [1, 32, COLUMNS], tiles.into()).unwrap());
+        let tiles = pack_with(Q4, [32, COLUMNS], feedback, row);
+        let found = weights(&Matrix::new(Q4, [1, 32, COLUMNS], tiles.into()).unwrap());
         let errors: Vec<_> = found.iter().zip(&exact).map(|(a, b)| a - b).collect();
         let output = |input: &[f32], row: &[f32]| input.iter().zip(row).map(|(a, b)| a * b).sum();
         let outputs = unseen
@@ -108,10 +112,52 @@ fn every_gguf_type_decodes_exactly_as_in_the_gguf_package() {
 }
 
 #[test]
+fn any_two_types_share_a_matrix_exactly() {
+    let bits = |weights: Vec<f32>| {
+        weights.into_iter().map(|x| if x.is_nan() { 1 } else { (x + 0.0).to_bits() })
+    };
+    let holding = |pair: [&Encoding; 2]| Format::holding(pair.into_iter().map(|one| one.format));
+    for one in &ENCODINGS {
+        let stored = Noise::named(one.name).bytes(SIZE[0] * one.row_bytes(SIZE[1]).unwrap());
+        let right: Vec<_> = bits(packed(one, &stored, one.format)).collect();
+        let formats: HashSet<_> = ENCODINGS.iter().map(|other| holding([one, other])).collect();
+        for format in formats {
+            assert!(bits(packed(one, &stored, format)).eq(right.clone()), "{one:?} as {format:?}");
+        }
+    }
+    let named = |name| Encoding::named(name).unwrap();
+    let cases = [
+        (["Q4_K", "Q4_K"], named("Q4_K").format),
+        (["Q4_K", "Q5_K"], named("Q5_K").format),
+        (["Q6_K", "Q3_K"], named("Q6_K").format),
+        (["Q4_0", "IQ4_NL"], Format::Q8_0),
+        (["IQ4_XS", "Q4_K"], Format::ANY_K),
+        (["Q6_K", "Q8_0"], Format::F32),
+    ];
+    for (pair, format) in cases {
+        assert_eq!(holding(pair.map(named)), format, "{pair:?}");
+    }
+}
+
+#[test]
 fn a_weight_that_is_no_number_is_not_hidden_by_rounding() {
     let mut floats = vec![0.5; SIZE[0] * SIZE[1]];
     floats[3] = f32::NAN;
-    let found =
-        packed(Encoding::named("F32").unwrap(), bytemuck::cast_slice(&floats), Format::Q4_0);
-    assert!(found[3].is_nan() && found[32] == 0.5);
+    for format in [Q4, Q4_0] {
+        let found = packed(Encoding::named("F32").unwrap(), bytemuck::cast_slice(&floats), format);
+        assert!(found[3].is_nan() && (found[256] - 0.5).abs() < 0.01);
+    }
+}
+
+#[test]
+fn small_blocks_beside_a_huge_one_and_tiny_strips_keep_their_weights() {
+    for (huge, rest) in [(40.0, 1.0), (2e-4, 2e-4)] {
+        let mut floats = Noise(3).values(SIZE[0] * SIZE[1], 0.0, rest);
+        floats.iter_mut().step_by(256).for_each(|weight| *weight = huge);
+        let found = packed(Encoding::named("F32").unwrap(), bytemuck::cast_slice(&floats), Q4);
+        let errors =
+            floats.chunks(256).zip(found.chunks(256)).flat_map(|(a, b)| a.iter().zip(b).skip(32));
+        let error = root_mean_square(errors.map(|(a, b)| a - b).collect::<Vec<_>>().into_iter());
+        assert!(error < 0.05 * rest, "{error} for weights of {rest}");
+    }
 }

@@ -129,7 +129,7 @@ impl Case {
     }
 }
 
-fn open(plan: &Arc<Plan>, device: Device) -> Box<dyn Backend> {
+pub fn open(plan: &Arc<Plan>, device: Device) -> Box<dyn Backend> {
     backend::open(
         plan,
         &backend::Settings { device, threads: 0, gpu_memory: 0, cpu_tensors: String::new() },
@@ -139,7 +139,7 @@ fn open(plan: &Arc<Plan>, device: Device) -> Box<dyn Backend> {
 }
 
 /// Without an OpenCL device, the test is skipped.
-fn opencl() -> Option<Device> {
+pub fn opencl() -> Option<Device> {
     let device = Device::OpenCl(None);
     device.find().map(|_| device).map_err(|error| skip(&error.to_string())).ok()
 }

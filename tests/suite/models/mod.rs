@@ -3,8 +3,12 @@
 mod cache;
 mod faults;
 mod formats;
+mod gguf;
 mod hub;
+#[cfg(target_os = "linux")]
+mod limits;
 mod logits;
+mod own_formats;
 mod tokenizers;
 
 use std::fs;
@@ -72,6 +76,42 @@ fn merged(mut object: Value, changes: Value) -> Value {
     pairs.extend(changes.as_object().unwrap().clone());
     pairs.retain(|_, value| !value.is_null());
     object
+}
+
+/// Every file under `folder`, in order.
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let walk = ignore::WalkBuilder::new(folder)
+        .standard_filters(false)
+        .sort_by_file_path(Ord::cmp)
+        .build();
+    walk.flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file()).collect()
+}
+
+/// `command`, run by a `shell` once it has run `setup`.
+#[cfg(target_os = "linux")]
+fn after_shell(
+    shell: &[&str],
+    setup: &str,
+    command: &std::process::Command,
+) -> std::process::Command {
+    let mut wrapped = std::process::Command::new(shell[0]);
+    wrapped.args(&shell[1..]).args(["-c", &format!("{setup} && exec \"$@\""), "-"]);
+    wrapped.arg(command.get_program()).args(command.get_args());
+    wrapped.current_dir(command.get_current_dir().unwrap());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapped.env(name, value),
+            None => wrapped.env_remove(name),
+        };
+    }
+    wrapped
+}
+
+#[track_caller]
+fn assert_fails(command: &mut assert_cmd::Command, words: &str) {
+    let stderr = command.assert().code(1).get_output().stderr.clone();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(stderr.contains(words), "{stderr:?} lacks {words:?}");
 }
 
 /// Every byte of a plan's matrices.

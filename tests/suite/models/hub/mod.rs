@@ -1,17 +1,24 @@
 //! `mica models`, against a hub of the test's own.
 
+#[cfg(target_os = "linux")]
+mod disk;
+#[cfg(unix)]
+mod killing;
 mod mock;
 
 use std::fs;
+use std::path::PathBuf;
 
 use assert_cmd::Command;
 use serde_json::{Value, json};
 
+use super::{assert_fails, files_under};
 use crate::support::files::gguf;
 use crate::support::{Home, tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
 use mock::{COMMIT, Hub, REPOSITORY};
 
 const SHARD: &str = "model-00001-of-00002.safetensors";
+const PULL: [&str; 3] = ["models", "pull", REPOSITORY];
 
 struct User {
     home: Home,
@@ -28,15 +35,23 @@ impl User {
         Self { home: Home::new(), hub: Hub::new(files.chain([spare]).collect()) }
     }
 
-    fn mica(&self, arguments: &[&str]) -> Command {
-        let mut command = self.home.mica();
+    fn command(&self, arguments: &[&str]) -> std::process::Command {
+        let mut command = self.home.command();
         command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &self.hub.url);
         command.env("NO_PROXY", "127.0.0.1").args(arguments);
         command
     }
 
+    fn mica(&self, arguments: &[&str]) -> Command {
+        self.command(arguments).into()
+    }
+
     fn pull(&self) -> Command {
-        self.mica(&["models", "pull", REPOSITORY])
+        self.mica(&PULL)
+    }
+
+    fn repository(&self) -> PathBuf {
+        self.home.path().join("huggingface/hub/models--maker--tiny")
     }
 
     /// The rows of the list that have something on disk.
@@ -59,19 +74,12 @@ impl User {
     }
 }
 
-#[track_caller]
-fn assert_fails(command: &mut Command, words: &str) {
-    let stderr = command.assert().code(1).get_output().stderr.clone();
-    let stderr = String::from_utf8(stderr).unwrap();
-    assert!(stderr.contains(words), "{stderr:?} lacks {words:?}");
-}
-
 #[test]
 fn pull_list_and_rm() {
     let user = User::new();
     user.pull().assert().success().stderr("");
     assert_eq!(user.requests("consolidated.safetensors"), [0; 0]);
-    let repository = user.home.path().join("huggingface/hub/models--maker--tiny");
+    let repository = user.repository();
     assert_eq!(fs::read_to_string(repository.join("refs/main")).unwrap(), COMMIT);
     let shard = fs::read(repository.join("snapshots").join(COMMIT).join(SHARD)).unwrap();
     assert!(shard == user.hub.state().files[SHARD]);
@@ -111,6 +119,8 @@ fn a_broken_download_continues_and_is_not_used_meanwhile() {
         assert_fails(&mut user.pull(), "run again to continue");
         assert_eq!(user.requests(SHARD)[..2], [0, 5000]);
         assert!(user.list().is_empty());
+        let table = String::from_utf8(user.mica(&["models", "list"]).unwrap().stdout).unwrap();
+        assert!(table.contains("(5.00 kB of an unfinished download)"), "{table}");
         assert_fails(user.pull().env("HF_HUB_OFFLINE", "1"), "HF_HUB_OFFLINE");
 
         user.hub.state().breaks_at = None;
@@ -133,11 +143,86 @@ fn a_file_with_the_wrong_hash_is_discarded() {
 }
 
 #[test]
-fn a_gated_model_needs_the_token() {
+fn a_busy_hub_and_a_connection_that_often_breaks_are_borne() {
+    let user = User::new();
+    user.hub.state().busy_for = 1;
+    user.hub.state().breaks_after = Some(9000);
+    user.pull().assert().success();
+    assert!(user.requests(SHARD).len() > 10);
+}
+
+#[test]
+fn missing_private_and_gated_models_are_told_apart() {
+    let user = User::new();
+    assert_fails(&mut user.mica(&["models", "pull", "maker/other"]), "(Repository not found)");
+    user.hub.state().token = Some("open-sesame");
+    assert_fails(&mut user.pull(), "set HF_TOKEN if the model is private");
+    user.hub.state().gated = true;
+    user.hub.state().files.insert("t-Q8_0.gguf".into(), vec![0]);
+    for name in [REPOSITORY, "maker/tiny:Q8_0"] {
+        assert_fails(&mut user.mica(&["models", "pull", name]), "it is gated");
+    }
+    user.pull().env("HF_TOKEN", "open-sesame").assert().success();
+    assert!(!user.hub.state().store_saw_token);
+}
+
+#[test]
+fn variables_mean_what_they_do_to_hugging_faces_tools() {
     let user = User::new();
     user.hub.state().token = Some("open-sesame");
-    assert_fails(&mut user.pull(), "HF_TOKEN");
-    user.pull().env("HF_TOKEN", "open-sesame").assert().success();
+    fs::write(user.home.path().join("secret"), "open-sesame\r\n").unwrap();
+    user.pull().env("HF_TOKEN_PATH", "~/secret").assert().success();
+    user.pull().env("HUGGING_FACE_HUB_TOKEN", "open-sesame").assert().success();
+    fs::rename(user.home.path().join("secret"), user.home.path().join("huggingface/token"))
+        .unwrap();
+    assert_fails(user.pull().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"), "401");
+    assert_fails(user.pull().env("HF_TOKEN", "expired"), "401");
+    user.pull().env("HUGGINGFACE_HUB_CACHE", "~/older").assert().success();
+    assert!(user.home.path().join("older/models--maker--tiny").is_dir());
+    let mut elsewhere = user.pull();
+    elsewhere.env("HF_HUB_CACHE", "~/empty").env("TRANSFORMERS_OFFLINE", "true");
+    assert_fails(&mut elsewhere, "OFFLINE");
+}
+
+#[test]
+fn a_newer_commit_brings_only_what_changed_and_another_branch_is_not_used() {
+    const NEWER: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+    let user = User::new();
+    user.pull().assert().success();
+    let outdated = user.repository().join("blobs").join(COMMIT).with_extension("incomplete");
+    fs::write(&outdated, "half").unwrap();
+    user.requests("");
+    user.hub.state().commit = Some(NEWER);
+    user.hub.state().files.get_mut("config.json").unwrap().push(b' ');
+    user.pull().assert().success();
+    assert_eq!(user.requests(".json"), [0]);
+    let refs = user.repository().join("refs");
+    assert!(fs::read_to_string(refs.join("main")).unwrap() == NEWER && !outdated.exists());
+
+    fs::remove_dir_all(user.repository().join("snapshots").join(NEWER)).unwrap();
+    user.pull().env("HF_HUB_OFFLINE", "1").assert().success();
+    fs::write(refs.join("experiment"), COMMIT).unwrap();
+    assert_fails(user.pull().env("HF_HUB_OFFLINE", "1"), "HF_HUB_OFFLINE");
+}
+
+/// Hugging Face's tools keep large files in one store for all repositories.
+#[cfg(unix)]
+#[test]
+fn rm_frees_a_shared_blob_only_with_its_last_user() {
+    let user = User::new();
+    let cache = user.repository().with_file_name("");
+    let shared = cache.join("blobs/ab/abcd");
+    fs::create_dir_all(shared.parent().unwrap()).unwrap();
+    fs::write(&shared, [0; 3000]).unwrap();
+    for name in ["one", "two"] {
+        let snapshot = cache.join(format!("models--maker--{name}/snapshots/{COMMIT}"));
+        fs::create_dir_all(&snapshot).unwrap();
+        std::os::unix::fs::symlink(&shared, snapshot.join("t-Q8_0.gguf")).unwrap();
+    }
+    user.mica(&["models", "rm", "maker/one"]).assert().stdout("Removed 0 B of maker/one\n");
+    let said = "Removed 3.00 kB of maker/two:t-Q8_0.gguf\n";
+    user.mica(&["models", "rm", "maker/two:Q8_0"]).assert().stdout(said);
+    assert!(files_under(&cache).is_empty());
 }
 
 #[test]
