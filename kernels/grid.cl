@@ -16,13 +16,9 @@ INLINE void sync_step(void) {
 INLINE uint step_item(void) {
     return (warp() * get_num_groups(0) + get_group_id(0)) * LANES + lane();
 }
-INLINE uint step_items(void) { return get_num_groups(0) * FEW_WARPS * LANES; }
+INLINE uint step_items(void) { return get_num_groups(0) * STEP_ITEMS; }
 
 #if RESIDENT
-
-// Set in the counter by a group that gives up waiting. It lets every other wait through as well,
-// and the host, which sees it, runs the batch again as separate launches.
-#define GAVE_UP 0x80000000u
 
 typedef struct {
     Memory memory;
@@ -30,6 +26,7 @@ typedef struct {
     volatile local uint *is_holding;  // see `hold_feeder`
     uint step;
     uint arrivals;  // what the counter reads once every group has finished the last step
+    bool has_met;   // it has seen the counter read that
 #if RING_SLOTS
     local struct Ring *ring;
     uint slot, round;  // the next stage's slot, and how often it has been used
@@ -48,19 +45,22 @@ INLINE global const uchar *matrix_of(const Grid *grid, Step step) {
 INLINE void arrive(Grid *grid) {
     sync_step();
     grid->arrivals += get_num_groups(0);
+    grid->has_met = false;
     if (item() != 0) return;
     signal_groups(grid->memory.tables);
     *grid->is_holding = false;
 }
 
-// Waits until every group has arrived. Each step does so once, as late as it can.
+// Waits until every group has arrived. Each step does so once, as late as it can. It is also the
+// sync that frees the local memory of the step before.
 INLINE void await_inputs(Grid *grid) {
     if (!grid) return;
-    if (item() == 0) {
+    if (item() == 0 && !grid->has_met) {
         uint spins = 0;
         while (observe_groups(grid->memory.tables) < grid->arrivals)
             if (++spins > SPIN_LIMIT) give_up(grid);
     }
+    grid->has_met = true;
     sync_step();
 }
 
@@ -77,7 +77,7 @@ INLINE void await_inputs(Grid *grid) {}
 // others and copies their units into a ring, and memory stays busy while groups wait for each
 // other. A stage is one unit for each warp.
 typedef struct Ring {
-    uint4 units[RING_SLOTS][FEW_WARPS][SLOT_BYTES / 16];
+    uint4 stages[RING_SLOTS][FEW_WARPS * SLOT_BYTES / 16];
     Signal filled[RING_SLOTS], emptied[RING_SLOTS];
     volatile uint routed_step;  // the last step whose routes are chosen
 } Ring;
@@ -98,7 +98,7 @@ INLINE void next_slot(Grid *grid) {
 }
 
 // More copies in flight than memory can serve would only queue ahead of the steps' own loads.
-#define STAGES_IN_FLIGHT (RING_SLOTS < 2 ? RING_SLOTS : 2)
+#define BYTES_IN_FLIGHT (40 << 10)
 // Holding is only a courtesy, which the feeder drops after this many dozes.
 #define HOLD_LIMIT 200
 
@@ -108,11 +108,12 @@ INLINE void hold_feeder(Grid *grid) {
     if (grid && item() == 0) *grid->is_holding = true;
 }
 
-INLINE void await_quiet(Grid *grid) {
+INLINE void await_quiet(const uint stage_bytes, Grid *grid) {
     ROLLED_FOR (uint dozes = 0; *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
+    const uint most = min((uint)RING_SLOTS, MAX(2, BYTES_IN_FLIGHT / stage_bytes));
     local Signal *filled = grid->ring->filled + grid->slot;
-    if (grid->slot >= STAGES_IN_FLIGHT) await_signal(filled - STAGES_IN_FLIGHT, grid->round);
-    else if (grid->round > 0) await_signal(filled + RING_SLOTS - STAGES_IN_FLIGHT, grid->round - 1);
+    if (grid->slot >= most) await_signal(filled - most, grid->round);
+    else if (grid->round > 0) await_signal(filled + RING_SLOTS - most, grid->round - 1);
 }
 
 // The feeder's part in a step. Each of its lanes serves one warp.
@@ -124,21 +125,28 @@ INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix
             if (++spins > LOCAL_SPIN_LIMIT) abandon_launch();
         mem_fence(CLK_LOCAL_MEM_FENCE);
     }
-    const uint header = kind.format.header_bytes,
-               blocks = kind.unit_blocks * kind.format.block_bytes;
+    // Starting a copy takes longer than unpacking a block. So the units of one tile go in one copy,
+    // unless each needs its strip's header put before it.
+    const uint bytes = unit_bytes(kind.format, kind.unit_blocks);
+    const uint apart = kind.unit_blocks == 8 ? 0 : kind.format.header_bytes;
+    const uint together = apart ? 1 : warps_in_tile(kind);
+    const bool leads = lane() % warps_in_sum(kind) % together == 0;
     ROLLED_FOR (uint index = first_job(kind); index < job_count(kind, memory);
                 index += get_num_groups(0)) {
         Run run = run_of(kind, matrix, job_of(kind, memory, index), lane(), routes);
-        ROLLED_FOR (uint i = 0; i < longest_run(kind); i++, run.unit++, next_slot(grid)) {
+        ROLLED_FOR (uint i = 0; i < longest_run(kind);
+                    i++, run.unit += warps_in_tile(kind), next_slot(grid)) {
             if (grid->round > 0) await_signal(grid->ring->emptied + grid->slot, grid->round - 1);
-            await_quiet(grid);
+            await_quiet(FEW_WARPS * bytes, grid);
             local Signal *filled = grid->ring->filled + grid->slot;
-            announce_bytes(filled, run.unit < run.end ? header + blocks : 0);
-            if (run.unit >= run.end) continue;
+            uint copied = leads ? min(together, sub_sat(run.end, run.unit)) * bytes : 0;
+            announce_bytes(filled, copied);
+            if (copied == 0) continue;
             Unit unit = unit_at(kind.format, run.tile, run.unit * kind.unit_blocks);
-            local uchar *to = (local uchar *)grid->ring->units[grid->slot][lane()];
-            if (header) start_passing_copy(to, unit.header.far, header, filled);
-            start_passing_copy(to + header, unit.blocks.far, blocks, filled);
+            local uchar *to = (local uchar *)grid->ring->stages[grid->slot] + lane() * bytes;
+            if (apart) start_passing_copy(to, unit.header.far, apart, filled);
+            start_passing_copy(to + apart, unit.blocks.far - (kind.format.header_bytes - apart),
+                               copied - apart, filled);
         }
     }
 }
@@ -152,7 +160,8 @@ INLINE void publish_routes(Grid *grid) {
 INLINE Unit take_unit(const Kind kind, Run run, Grid *grid) {
     if (!grid) return unit_at(kind.format, run.tile, run.unit * kind.unit_blocks);
     await_signal(grid->ring->filled + grid->slot, grid->round);
-    return copied_unit(kind.format, (local const uchar *)grid->ring->units[grid->slot][warp()]);
+    local const uchar *stage = (local const uchar *)grid->ring->stages[grid->slot];
+    return copied_unit(kind.format, stage + warp() * unit_bytes(kind.format, kind.unit_blocks));
 }
 
 INLINE void release_unit(Grid *grid) {

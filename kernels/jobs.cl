@@ -1,8 +1,9 @@
 // How a projection of a few rows is shared out.
 //
 // A pass takes as many rows as one multiplication does. A job is `job_tiles` tiles in one pass, and
-// falls to one group. Each warp of that group takes a run of one tile's units. With experts a pass
-// is one row: its gate has jobs for each route, and its sum over routes is spread over the warps.
+// falls to one group. The warps that share a tile take its units in turn; a warp's are its run.
+// With experts a pass is one row: its gate has jobs for each route, and its sum over routes is
+// spread over the warps.
 
 // The rows of a pass, and where its first tile lies.
 typedef struct {
@@ -77,10 +78,8 @@ INLINE Run run_of(const Kind kind, global const uchar *matrix, Job job, uint for
                   local const Route *routes) {
     uint in_job = for_warp / warps_in_sum(kind), in_sum = for_warp % warps_in_sum(kind),
          tile = job.first_tile + in_job;
-    Run run = {matrix, in_sum % warps_in_tile(kind) * longest_run(kind), 0,
-               job.route + in_sum / warps_in_tile(kind)};
-    if (in_job < kind.job_tiles && tile < kind.tiles)
-        run.end = min(run.unit + longest_run(kind), units_in_tile(kind));
+    Run run = {matrix, in_sum % warps_in_tile(kind), 0, job.route + in_sum / warps_in_tile(kind)};
+    if (in_job < kind.job_tiles && tile < kind.tiles) run.end = units_in_tile(kind);
     if (kind.routed) tile += routes[job.first_row * ACTIVE_EXPERTS + run.route].expert * kind.tiles;
     run.tile += (ulong)tile * kind.tile_bytes;
     return run;

@@ -65,10 +65,10 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
     }
 
 // Turns the input of many rows into what this path multiplies. One work-item to a row of a block.
-#define RECODE_KERNEL(number)                                                                   \
-    KERNEL(PANEL_ROWS / LANES) recode_##number(STEP_PARAMETERS) {                               \
-        global uint4 *blocks = (global uint4 *)input_of(KIND(number), MEMORY);                  \
-        recode_strips(blocks + get_group_id(0) * (PANEL_BLOCK_BYTES / 16) + item());            \
+#define RECODE_KERNEL(number)                                                        \
+    KERNEL(PANEL_ROWS / LANES) recode_##number(STEP_PARAMETERS) {                    \
+        global uint4 *blocks = (global uint4 *)input_of(KIND(number), MEMORY);       \
+        recode_strips(blocks + get_group_id(0) * (PANEL_BLOCK_BYTES / 16) + item()); \
     }
 
 #define PROJECT_MANY_KERNEL(number, variant, warps, panels, stage_blocks, stages, stage_bytes) \
@@ -90,9 +90,9 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
         attend_keys(KIND(number), true, step, MEMORY, job, &shared, 0);    \
     }
 
-#define MERGE_KERNEL(number, rows, many)                       \
+#define MERGE_KERNEL(number, rows, many)                         \
     KERNEL(FEW_WARPS) merge_##rows##_##number(STEP_PARAMETERS) { \
-        merge_splits(KIND(number), many, MEMORY);              \
+        merge_splits(KIND(number), many, MEMORY);                \
     }
 
 #ifdef WANTS_resident
@@ -111,7 +111,7 @@ INLINE uint step_after(Batch batch, uint step) {
 
 #define RUN_CASE(number)                                                                    \
     case number:                                                                            \
-        run_step(KIND(number), step, MEMORY, matrix_of(&grid, step), &shared->step, &grid); \
+        run_step(KIND(number), step, memory, matrix_of(&grid, step), &shared->step, &grid); \
         break;
 
 #define FEED_CASE(number)                                                                    \
@@ -143,12 +143,22 @@ resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *aren
         await_inputs(&grid);
         return;
     }
+#if RELAYS
+    clear_next_relay(MEMORY);
+#endif
+    // It is followed here, since a trial goes on to the logits from an earlier layer.
+    uint residual_at = 0;
     for (; grid.step < STEP_COUNT; grid.step = step_after(batch, grid.step)) {
         const Step step = STEPS[grid.step];
         if (batch.timed && get_global_id(0) == 0)
             SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
+        Memory memory = MEMORY;
+        memory.residual_at = residual_at;
+        memory.input_at = step.input_at;
+        memory.output_at = step.output_at;
         switch (step.kind) { EACH_KIND(RUN_CASE) }
-        if (!step.has_sequel) arrive(&grid);
+        if (step.writes_residual) residual_at = step.output_at;
+        if (step.meets) arrive(&grid);
     }
     if (batch.timed && get_global_id(0) == 0)
         SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();

@@ -48,11 +48,11 @@ typedef struct {
     uint operation, input, ending;
     Format format;
     uint tiles, columns, tile_bytes;
-    bool routed;  // the matrix has several experts
-    bool biased;  // it has a bias, or attention has sinks
-    uint first;   // its first output's place among all of them, or among the heads
+    bool routed;    // the matrix has several experts
+    bool biased;    // it has a bias, or attention has sinks
+    uint first;     // its first output's place among all of them, or among the heads
     bool is_piece;  // it has only some of a matrix's rows
-    uint window;  // 0 sees everything
+    uint window;    // 0 sees everything
     float scale, alpha, limit;
     uint job_tiles, unit_blocks;  // see jobs.cl
 } Kind;
@@ -61,13 +61,15 @@ typedef struct {
     ulong weights;  // bytes into the arena
     uint arena, kind, layer;
     uint norm, bias;  // floats into the vectors
-    uint has_sequel;  // the next step makes more of the heads, and need not wait for this one
+    uint meets;       // the groups of a resident launch meet at a barrier after it
+    uint input_at, output_at, writes_residual;  // see relay.cl
+    uint padding;
 } Step;
 
 typedef struct {
     uint rows, outputs, query_tiles, key_splits;
     uint rows_at, outputs_at, query_tiles_at;  // words into the tables
-    uint leading_steps, timed;
+    uint leading_steps, timed, relay;
 } Batch;
 
 typedef struct {
@@ -95,6 +97,7 @@ typedef struct {
     global uchar *scratch;
     global ushort *cache;
     global float *logits;
+    uint residual_at, input_at, output_at;  // the step's
 } Memory;
 
 #define MEMORY_PARAMETERS                                                                       \
@@ -148,12 +151,6 @@ INLINE uint input_index(const bool many, const uint columns, uint row, uint colu
     return pass + block + 8 * (pair % 4) + 2 * (pair / 4) + column % 2;
 }
 
-INLINE global ushort *input_of(const Kind kind, Memory memory) {
-    return kind.input == FROM_NORM        ? SCRATCH(ushort, memory, NORMED)
-           : kind.input == FROM_ATTENTION ? SCRATCH(ushort, memory, ATTENTION)
-                                          : SCRATCH(ushort, memory, HIDDEN);
-}
-
 // The cache is [page][layer][key head][keys, values], and each of those is [16 positions][16
 // dimensions] squares, each stored as the 32 lanes load the left operand of a matrix instruction.
 #define HEAD_PAGE (PAGE_POSITIONS * HEAD_DIM)
@@ -185,6 +182,10 @@ INLINE uint value_index(uint position, uint dimension) {
 typedef struct {
     Bytes header, blocks;
 } Unit;
+
+INLINE uint unit_bytes(const Format format, const uint blocks) {
+    return format.header_bytes + blocks * format.block_bytes;
+}
 
 INLINE Unit unit_at(const Format format, global const uchar *tile, uint block) {
     uint strip = block / 8;

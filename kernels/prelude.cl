@@ -35,7 +35,8 @@
 #define REQUIRED_WIDTH
 #endif
 
-#define KERNEL_OF(items) kernel __attribute__((reqd_work_group_size(items, 1, 1))) REQUIRED_WIDTH void
+#define KERNEL_OF(items) \
+    kernel __attribute__((reqd_work_group_size(items, 1, 1))) REQUIRED_WIDTH void
 #define KERNEL(warps) KERNEL_OF((warps) * LANES)
 
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))

@@ -7,19 +7,39 @@ INLINE uint2 words(Unit unit, uint pair, uint word) {
     return LOAD(uint2, unit.blocks, word * WORD_BYTES + 8 * pair);
 }
 
-// A plane's bits of a slice's codes, each where it belongs in its byte.
-INLINE uint2 plane_codes(const uint bits, const uint first, Unit unit, uint pair, uint slice) {
-    uint2 packed = words(unit, pair, first + slice * bits / 8);
-    packed = first ? rotate(packed, (uint2)(first - slice * bits % 8)) : packed >> slice * bits % 8;
-    return packed & 0x01010101u * ((1u << bits) - 1 << first);
+INLINE uint low_bits(const Format format) {
+    return format.bits == 8 ? 8 : format.bits >= 4 ? 4 : 2;
+}
+
+// How far up their bytes a slice's codes lie.
+INLINE uint code_shift(const Format format, uint slice) { return slice * low_bits(format) % 8; }
+
+// The words that hold a slice's codes, as they are stored.
+typedef struct {
+    uint2 low, high;
+} Planes;
+
+INLINE Planes planes_of(const Format format, Unit unit, uint pair, uint slice) {
+    const uint low = low_bits(format), high = format.bits - low;
+    return (Planes){words(unit, pair, slice * low / 8),
+                    high ? words(unit, pair, low + slice * high / 8) : (uint2)0};
+}
+
+// The four codes of a slice, each `code_shift` bits up from its byte, among other bits. The high
+// plane's are turned to lie next above the low one's, which may be in the byte after.
+INLINE uint2 shifted_codes(const Format format, Planes planes, uint slice) {
+    const uint low = low_bits(format), high = format.bits - low, shift = code_shift(format, slice);
+    if (high == 0) return planes.low;
+    return bitselect(rotate(planes.high, (uint2)(shift + low - slice * high % 8)), planes.low,
+                     (uint2)(0x01010101u * ((1u << low) - 1) << shift));
 }
 
 // The four codes of a slice, one to a byte.
 INLINE uint2 codes(const Format format, Unit unit, uint pair, uint slice) {
-    const uint low = format.bits == 8 ? 8 : format.bits >= 4 ? 4 : 2;
-    uint2 found = plane_codes(low, 0, unit, pair, slice);
-    return format.bits == low ? found
-                              : found | plane_codes(format.bits - low, low, unit, pair, slice);
+    uint2 shifted = shifted_codes(format, planes_of(format, unit, pair, slice), slice);
+    uint shift = code_shift(format, slice);
+    shifted = format.bits == low_bits(format) ? shifted >> shift : rotate(shifted, (uint2)-shift);
+    return shifted & 0x01010101u * ((1u << format.bits) - 1);
 }
 
 // A group's scales, or its offsets, as they are stored.
@@ -90,7 +110,8 @@ INLINE float level(const Format format, uint code) {
 
 // Columns 2 * part + {0, 1} of a side, or with `far` the two that are eight later: the even row's
 // levels, then the odd's. A float is its own level.
-INLINE float4 two_levels(const Format format, Unit unit, uint pair, uint part, uint side, uint far) {
+INLINE float4 two_levels(const Format format, Unit unit, uint pair, uint part, uint side,
+                         uint far) {
     if (format.type != CODED) return float_columns(format, unit, pair, 8 * side + 4 * far + part);
     uint2 packed = codes(format, unit, pair, 2 * part + side) >> 8 * far;
     return (float4)(level(format, packed.x), level(format, packed.x >> 16), level(format, packed.y),
@@ -106,7 +127,8 @@ INLINE float8 slice_levels(const Format format, Unit unit, uint pair, uint part,
 
 // The columns of `two_levels`, as the weights of one row. A row's codes are chosen before they are
 // converted, so that the other's are not.
-INLINE float2 two_weights(const Format format, Unit unit, uint row, uint part, uint side, uint far) {
+INLINE float2 two_weights(const Format format, Unit unit, uint row, uint part, uint side,
+                          uint far) {
     uint pair = row / 2;
     if (format.type != CODED) {
         float4 both = two_levels(format, unit, pair, part, side, far);

@@ -104,8 +104,8 @@ INLINE Attended merge_shares(const uint at_once, uint shares, Bytes means, Bytes
 }
 
 INLINE void store_attention(const bool many, Memory memory, uint row, uint column, float2 mean) {
-    SCRATCH(uint, memory, ATTENTION)
-    [input_index(many, QUERY_WIDTH, row, column) / 2] = floats_to_half(mean);
+    global uint *pairs = RELAYED(uint, memory, output_at, ATTENTION);
+    pass_halves(pairs + input_index(many, QUERY_WIDTH, row, column) / 2, floats_to_half(mean));
 }
 
 // Hands on dimensions `2 * pair` and the next of one query of a job.

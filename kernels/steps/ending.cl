@@ -25,14 +25,18 @@ INLINE Ending with_turn(Ending ending, Memory memory) {
     return ending;
 }
 
+INLINE global const float2 *old_residual(Memory memory, Ending ending) {
+    return RELAYED(float2, memory, residual_at, RESIDUAL) +
+           (ending.row * WIDTH + ending.output) / 2;
+}
+
 // For many rows with experts, `row` is a place in the panels.
 INLINE Ending prepare_ending(const Kind kind, const bool many, Memory memory, uint row, uint output,
                              float weight, float2 bias) {
     Ending ending = {row, kind.first + output, weight, bias};
     if (kind.ending == ROTATE) return with_turn(ending, memory);
-    if (kind.ending == RESIDUAL && !(many && kind.routed)) {
-        ending.operand = SCRATCH(float2, memory, RESIDUAL)[(row * WIDTH + ending.output) / 2];
-    }
+    if (kind.ending == RESIDUAL && !(many && kind.routed))
+        ending.operand = peek_floats(old_residual(memory, ending));
     return ending;
 }
 
@@ -75,21 +79,24 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
         SCRATCH(float2, memory, HEADS)[(row * (QUERY_WIDTH + 2 * KV_WIDTH) + output) / 2] = pair;
         break;
     case ROUTE:
-        SCRATCH(float2, memory, SCORES)
-        [(row * ROUTER_WIDTH + output) / 2] = (float2)(ranked_score(pair.x), ranked_score(pair.y));
+        pass_floats(RELAYED(float2, memory, output_at, SCORES) + (row * ROUTER_WIDTH + output) / 2,
+                    (float2)(ranked_score(pair.x), ranked_score(pair.y)));
         break;
     case SWIGLU:
     case CLAMPED_SWIGLU:
         // The route's weight goes in here, which makes the next step a plain sum over routes.
-        SCRATCH(ushort, memory, HIDDEN)
-        [input_index(many, HIDDEN_WIDTH, row, output / 2)] =
-            floats_to_half((float2)(ending.weight * gated(kind, pair.x, pair.y), 0));
+        pass_half(RELAYED(ushort, memory, output_at, HIDDEN) +
+                      input_index(many, HIDDEN_WIDTH, row, output / 2),
+                  floats_to_half((float2)(ending.weight * gated(kind, pair.x, pair.y), 0)));
         break;
     case RESIDUAL:
-        if (many && kind.routed)
+        if (many && kind.routed) {
             SCRATCH(float2, memory, EXPERT_OUTPUTS)[(row * WIDTH + output) / 2] = kind.scale * pair;
-        else SCRATCH(float2, memory, RESIDUAL)
-        [(row * WIDTH + output) / 2] = ending.operand + kind.scale * pair;
+            break;
+        }
+        float2 old = settled_floats(memory, old_residual(memory, ending), ending.operand);
+        pass_floats(RELAYED(float2, memory, output_at, RESIDUAL) + (row * WIDTH + output) / 2,
+                    old + kind.scale * pair);
         break;
     case LOGITS:
         ((global float2 *)memory.logits)[((ulong)row * LOGITS_STRIDE + output) / 2] =

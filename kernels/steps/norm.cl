@@ -1,7 +1,6 @@
 // The norm of residual rows, which makes them a projection's input.
 
-#define NORM_ITEMS (FEW_WARPS * LANES)
-#define NORM_SHARE CEIL_DIV(WIDTH / 4, NORM_ITEMS)
+#define NORM_SHARE CEIL_DIV(WIDTH / 4, STEP_ITEMS)
 
 typedef struct {
     LaneRoom room;
@@ -9,7 +8,8 @@ typedef struct {
 } WarpSums;
 
 INLINE global const float4 *residual_row(const Kind kind, Memory memory, uint row) {
-    return SCRATCH(float4, memory, RESIDUAL) + batch_row(kind, memory, row) * (WIDTH / 4);
+    row = RELAYS ? 0 : batch_row(kind, memory, row);
+    return RELAYED(float4, memory, residual_at, RESIDUAL) + row * (WIDTH / 4);
 }
 
 INLINE global const float4 *norm_weights(Step step, Memory memory) {
@@ -35,21 +35,22 @@ INLINE float norm_scale(float squares, uint first, uint count, local WarpSums *s
             floats_to_half((values).hi);                                          \
     } while (0)
 
-#define EACH_SHARE(i, four) \
-    UNROLLED_FOR (uint i = 0, four = item(); i < NORM_SHARE; i++, four += NORM_ITEMS)
-
 // One row by the whole group, which holds it in registers.
 INLINE void norm_one(const Kind kind, Step step, Memory memory, uint row, local WarpSums *sums,
                      float4 *share) {
     float4 weights[NORM_SHARE];
-    float squares = 0;
-    EACH_SHARE (i, four) {
+    uint4 words[NORM_SHARE];
+    EACH_SHARE (i, four, WIDTH / 4)
         weights[i] = four < WIDTH / 4 ? norm_weights(step, memory)[four] : 0;
-        share[i] = four < WIDTH / 4 ? residual_row(kind, memory, row)[four] : 0;
+    take_shares(false, WIDTH / 4, memory, (global const uint4 *)residual_row(kind, memory, row),
+                words);
+    float squares = 0;
+    EACH_SHARE (i, four, WIDTH / 4) {
+        share[i] = as_float4(words[i]);
+        squares += dot(share[i], share[i]);
     }
-    EACH_SHARE (i, four) squares += dot(share[i], share[i]);
     float scale = norm_scale(squares, 0, FEW_WARPS, sums);
-    EACH_SHARE (i, four) share[i] *= scale * weights[i];
+    EACH_SHARE (i, four, WIDTH / 4) share[i] *= scale * weights[i];
 }
 
 // Several rows, each by a team of warps that reads it twice: backwards the second time, so that
@@ -63,7 +64,7 @@ INLINE void stage_several(const Kind kind, Step step, Memory memory, Job job, lo
     global const float4 *values =
         residual_row(kind, memory, job.first_row + min(row, job.rows - 1)) + first;
     global const float4 *weights = norm_weights(step, memory) + first;
-    for (uint four = 2 * item(); four < WIDTH / 4; four += 2 * NORM_ITEMS)
+    for (uint four = 2 * item(); four < WIDTH / 4; four += 2 * STEP_ITEMS)
         prefetch_near(norm_weights(step, memory) + four);
     float squares = 0;
     ROLLED_FOR (uint done = 0; done < count; done += 8) {
@@ -91,7 +92,7 @@ INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, loc
     if (kind.routed || FEW_ROWS == 1 || job.rows == 1) {
         float4 share[NORM_SHARE];
         norm_one(kind, step, memory, job.first_row, sums, share);
-        EACH_SHARE (i, four)
+        EACH_SHARE (i, four, WIDTH / 4)
             if (four < WIDTH / 4) STORE_FOUR(local, staged, false, 0, four, share[i]);
     } else {
         stage_several(kind, step, memory, job, staged, sums);
@@ -108,7 +109,7 @@ INLINE void norm_row(const Kind kind, Step step, Memory memory, local WarpSums *
     for (uint route = 0; route < (kind.routed ? ACTIVE_EXPERTS : 1); route++) {
         uint place =
             kind.routed ? SCRATCH(uint, memory, PLACES)[row * ACTIVE_EXPERTS + route] : row;
-        EACH_SHARE (i, four)
+        EACH_SHARE (i, four, WIDTH / 4)
             if (four < WIDTH / 4)
                 STORE_FOUR(global, SCRATCH(ushort, memory, NORMED), true, place, four, share[i]);
     }

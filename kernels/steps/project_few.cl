@@ -3,7 +3,7 @@
 #define WARP_SUMS (FEW_SHARES * FEW_ROWS * 8)
 
 typedef struct {
-    uint4 staged[FEW_ROWS * WIDTH / 8];
+    uint4 staged[STAGED_BYTES / 16];
     WarpSums squares;
     // Jobs alternate between two, so that one sync a job is enough.
     float2 sums[1 + RESIDENT][FEW_WARPS * WARP_SUMS];
@@ -49,19 +49,58 @@ INLINE float2 total_of(const Kind kind, local const float2 *sums) {
     return totals[0] + totals[1];
 }
 
+// Whether the group brings its input to local memory.
+INLINE bool is_staged(const Kind kind) { return kind.input == FROM_NORM || RELAYS; }
+
+// Brings `count` vectors that the step before relays.
+INLINE void stage_relayed(const bool of_halves, const uint count, Memory memory,
+                          local uint4 *staged) {
+    uint4 shares[CEIL_DIV(STAGED_BYTES / 16, STEP_ITEMS)];
+    take_shares(of_halves, count, memory, RELAYED(uint4, memory, input_at, SCORES), shares);
+    EACH_SHARE (i, at, count)
+        if (at < count) staged[at] = shares[i];
+    sync_step();
+}
+
+INLINE void stage_input(const Kind kind, Step step, Memory memory, Job job,
+                        local FewLocal *shared) {
+    const uint routes = kind.routed ? ACTIVE_EXPERTS : 1;
+    if (kind.input == FROM_NORM)
+        stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
+    else stage_relayed(true, routes * kind.columns / 8, memory, shared->staged);
+}
+
+INLINE void route_rows(Memory memory, local FewLocal *shared, Grid *grid) {
+    await_inputs(grid);
+    if (RELAYS) stage_relayed(false, ROUTER_WIDTH / 4, memory, shared->staged);
+    Bytes scores = RELAYS ? local_bytes(shared->staged) : stored_scores(memory, 0);
+    choose_routes(scores, memory.batch.rows, shared->routes);
+    publish_routes(grid);
+}
+
 INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.unit < run.end; }
 
-// The input for one of a run's units. Past the end it loads the last again, which is cheaper than a
+// The input for the run's next unit. Past the end it loads the last again, which is cheaper than a
 // branch.
-INLINE void load_input(const Kind kind, Memory memory, Job job, Run run, uint unit,
-                        local const FewLocal *shared, FewInput *input) {
+INLINE void load_input(const Kind kind, Memory memory, Job job, Run run,
+                       local const FewLocal *shared, FewInput *input) {
     uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
-    Bytes start =
-        kind.input == FROM_NORM
-            ? local_bytes(shared->staged)
-            : global_bytes(input_of(kind, memory) + input_index(false, kind.columns, row, 0));
-    start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
+    uint at = kind.input == FROM_NORM ? 0 : 2 * input_index(false, kind.columns, row, 0);
+    Bytes start = skip(
+        is_staged(kind) ? local_bytes(shared->staged) : global_bytes(input_of(kind, memory)), at);
+    start =
+        skip(start, min(run.unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
     load_few_input(kind, start, job.rows, input);
+}
+
+// The run's next unit. `is_last` says that the group meets the others after it.
+INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *grid) {
+    FewWeights weights = {0};
+    Unit unit = take_unit(kind, run, grid);
+    if (has_unit(kind, run)) unpack_few(kind, unit, &weights);
+    if (is_last) hold_feeder(grid);
+    release_unit(grid);
+    return weights;
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
@@ -70,55 +109,41 @@ INLINE void load_input(const Kind kind, Memory memory, Job job, Run run, uint un
 // of a resident launch.
 INLINE void project_few(const Kind kind, Step step, Memory memory, global const uchar *matrix,
                         local FewLocal *shared, Grid *grid) {
-    // Unless experts must be chosen first, a resident launch unpacks its first unit before it
-    // waits.
-    const bool chooses = kind.routed && !(grid && sums_routes(kind)), waits_late = grid && !chooses;
-    const bool is_staged = kind.input == FROM_NORM;
+    // Unless experts must be chosen first, a resident launch takes its first unit before it waits.
+    const bool chooses = kind.routed && !(grid && sums_routes(kind));
+    const bool may_meet = !RELAYS || kind.ending == ROTATE || kind.ending == HEADS;
     bool is_waiting = !chooses;
-    if (chooses) {
-        await_inputs(grid);
-        choose_routes(memory, 0, memory.batch.rows, shared->routes);
-        publish_routes(grid);
-    }
+    if (chooses) route_rows(memory, shared, grid);
 
     uint staged_row = UINT_MAX, turn = 0;
     for (uint index = grid ? first_job(kind) : get_group_id(0);
          !grid || index < job_count(kind, memory); index += get_num_groups(0)) {
         Job job = job_of(kind, memory, index);
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
-        FewSums sums = {0};
-        Ending ending = {0};
-        FewInput input = {0};
-        if (is_staged && !waits_late && (!grid || staged_row != job.first_row)) {
-            stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-            staged_row = job.first_row;
-        }
+        bool is_stale = is_staged(kind) && staged_row != job.first_row;
+        bool is_last =
+            may_meet && step.meets && index + get_num_groups(0) >= job_count(kind, memory);
+        staged_row = job.first_row;
 
-        ROLLED_FOR (uint i = 0; i < longest_run(kind); i++, run.unit++) {
-            FewWeights weights = {0};
-            Unit unit = take_unit(kind, run, grid);
-            if (has_unit(kind, run)) unpack_few(kind, unit, &weights);
-            bool ends_step =
-                i + 1 == longest_run(kind) && index + get_num_groups(0) >= job_count(kind, memory);
-            if (i > 0 && ends_step && !step.has_sequel) hold_feeder(grid);
-            release_unit(grid);
-            if (i == 0) {
-                if (is_waiting) await_inputs(grid);
-                is_waiting = false;
-                ending = prepare_job_ending(kind, step, memory, job, shared->routes);
-                if (is_staged && waits_late && staged_row != job.first_row) {
-                    stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-                    staged_row = job.first_row;
-                }
-                if (!is_staged) load_input(kind, memory, job, run, run.unit, shared, &input);
-            }
-            // An input in global memory is loaded a unit ahead, to arrive while that unit is
-            // unpacked.
-            if (is_staged) load_input(kind, memory, job, run, run.unit, shared, &input);
+        // Experts' weights are only now on their way, so the input is staged meanwhile.
+        const bool stages_first = chooses || !grid;
+        if (stages_first && is_stale) stage_input(kind, step, memory, job, shared);
+        FewWeights weights = take_weights(kind, run, false, grid);
+        if (is_waiting) await_inputs(grid);
+        is_waiting = false;
+        Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
+        if (!stages_first && is_stale) stage_input(kind, step, memory, job, shared);
+
+        FewSums sums = {0};
+        FewInput input = {0};
+        load_input(kind, memory, job, run, shared, &input);
+        ROLLED_FOR (uint taken = 1;; taken++) {
             if (MULTIPLIES_TOGETHER || has_unit(kind, run))
                 multiply_few(kind, &sums, &weights, &input, job.rows, &shared->squares.room);
-            if (!is_staged && i + 1 < longest_run(kind))
-                load_input(kind, memory, job, run, run.unit + 1, shared, &input);
+            if (taken == longest_run(kind)) break;
+            run.unit += warps_in_tile(kind);
+            load_input(kind, memory, job, run, shared, &input);
+            weights = take_weights(kind, run, is_last && taken + 1 == longest_run(kind), grid);
         }
 
         store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);

@@ -8,13 +8,9 @@ typedef struct {
     uint stage_bytes;  // the panels' share of the input, then a unit for each warp
 } Tiling;
 
-INLINE uint unit_bytes(const Kind kind, const Tiling tiling) {
-    return kind.format.header_bytes + tiling.stage_blocks * kind.format.block_bytes;
-}
-
 INLINE uint unit_in_stage(const Kind kind, const Tiling tiling) {
     return tiling.panels * tiling.stage_blocks * PANEL_BLOCK_BYTES +
-           warp() * unit_bytes(kind, tiling);
+           warp() * unit_bytes(kind.format, tiling.stage_blocks);
 }
 
 // Each warp copies its own unit. It also takes a piece of the input, if pieces are worth having.
@@ -26,8 +22,8 @@ INLINE void start_stage(const Kind kind, const Tiling tiling, global const uchar
     const uint piece_bytes = tiling.stage_blocks * PANEL_BLOCK_BYTES / pieces_in_panel;
     if (block < kind.columns / BLOCK_COLUMNS && (!COPIES_BY_ONE_LANE || lane() == 0)) {
         uint panel = warp() / pieces_in_panel, piece = warp() % pieces_in_panel;
-        announce_bytes(signal,
-                       unit_bytes(kind, tiling) + (panel < tiling.panels ? piece_bytes : 0));
+        announce_bytes(signal, unit_bytes(kind.format, tiling.stage_blocks) +
+                                   (panel < tiling.panels ? piece_bytes : 0));
         input +=
             panel * kind.columns * PANEL_ROWS * 2 + block * PANEL_BLOCK_BYTES + piece * piece_bytes;
         if (panel < tiling.panels)
@@ -35,7 +31,8 @@ INLINE void start_stage(const Kind kind, const Tiling tiling, global const uchar
         Unit unit = unit_at(kind.format, tile, block);
         stage += unit_in_stage(kind, tiling);
         if (header) start_copy(stage, unit.header.far, header, signal);
-        start_copy(stage + header, unit.blocks.far, unit_bytes(kind, tiling) - header, signal);
+        start_copy(stage + header, unit.blocks.far,
+                   unit_bytes(kind.format, tiling.stage_blocks) - header, signal);
     }
     close_copies();
 }

@@ -5,15 +5,19 @@
 // NaN is stored as infinity, so that it has a rank, is chosen, and makes the weights NaN.
 INLINE float ranked_score(float score) { return isnan(score) ? INFINITY : score; }
 
+INLINE Bytes stored_scores(Memory memory, uint first_row) {
+    return global_bytes(SCRATCH(float, memory, SCORES) + first_row * ROUTER_WIDTH);
+}
+
 // Fills in `routes` for some rows, best first. Each expert counts those ahead of it.
-INLINE void choose_routes(Memory memory, uint first_row, uint rows, local Route *routes) {
-    for (uint index = item(); index < rows * EXPERTS; index += FEW_WARPS * LANES) {
+INLINE void choose_routes(Bytes all_scores, uint rows, local Route *routes) {
+    for (uint index = item(); index < rows * EXPERTS; index += STEP_ITEMS) {
         uint row = index / EXPERTS, expert = index % EXPERTS, rank = 0;
-        global const float *scores =
-            SCRATCH(float, memory, SCORES) + (first_row + row) * ROUTER_WIDTH;
-        float score = scores[expert];
+        Bytes scores = skip(all_scores, 4 * row * ROUTER_WIDTH);
+        float score = LOAD(float, scores, 4 * expert);
         _Pragma("unroll 32") for (uint other = 0; other < EXPERTS; other++) {
-            rank += other < expert ? scores[other] >= score : scores[other] > score;
+            float theirs = LOAD(float, scores, 4 * other);
+            rank += other < expert ? theirs >= score : theirs > score;
         }
         if (rank < ACTIVE_EXPERTS) routes[row * ACTIVE_EXPERTS + rank] = (Route){expert, score};
     }
@@ -40,7 +44,7 @@ typedef struct {
 KERNEL(FEW_WARPS) draw_tickets(STEP_PARAMETERS) {
     local Route routes[ACTIVE_EXPERTS];
     uint row = get_group_id(0);
-    choose_routes(MEMORY, row, 1, routes);
+    choose_routes(stored_scores(MEMORY, row), 1, routes);
     if (item() >= ACTIVE_EXPERTS) return;
     uint expert = routes[item()].expert,
          ticket = atomic_inc(SCRATCH(uint, MEMORY, COUNTS) + expert);

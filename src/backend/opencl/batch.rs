@@ -26,6 +26,8 @@ pub struct Batch {
     pub leading_steps: u32,
     /// Asks a resident launch to note when each step begins.
     pub timed: u32,
+    /// Which set of places a launch relays through.
+    pub relay: u32,
 }
 
 impl Batch {
@@ -86,6 +88,7 @@ impl Batch {
             query_tiles_at: append(tiles.as_flattened()),
             leading_steps: leading_steps as u32,
             timed: 0,
+            relay: 0,
         };
         (batch, words)
     }

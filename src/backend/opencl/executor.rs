@@ -16,7 +16,7 @@ use super::queue::{Argument, Buffer, Launched, Queue};
 use crate::backend::pick::NO_CHOICE;
 use crate::backend::{Backend, PAGE_POSITIONS, Peaks, Pick, Span};
 
-/// `GAVE_UP` in `kernels/grid.cl`.
+/// `GAVE_UP` in `kernels/relay.cl`.
 const GAVE_UP: u32 = 1 << 31;
 
 pub struct OpenCl {
@@ -28,6 +28,8 @@ pub struct OpenCl {
     leading_steps: usize,
     pub(super) pace: Pace,
     reserved_pages: usize,
+    /// The set of places that the last relaying launch cleared.
+    clear_relay: u32,
     /// The last batch.
     batch: Batch,
     /// Whether the last batch ran as one launch, and has not yet been seen to finish whole.
@@ -114,6 +116,7 @@ impl OpenCl {
             programs,
             pace: Pace::default(),
             reserved_pages: 0,
+            clear_relay: 0,
             batch: Batch::default(),
             is_unchecked: false,
             logits: Vec::new(),
@@ -178,6 +181,8 @@ impl OpenCl {
         let program = self.programs.for_rows(self.batch.rows as usize);
         let (groups, warps) =
             (program.layout.compute_units, program.layout.tuning.resident_warps());
+        self.batch.relay = self.clear_relay;
+        self.clear_relay ^= u32::from(program.layout.tuning.relays && self.batch.rows > 0);
         let launch = Launch { name: Name::Resident, groups, warps, piece: 0 };
         program.launch(&self.queue, &launch, &self.memory.arguments(&self.batch, &arenas))?;
         self.is_unchecked = true;

@@ -167,7 +167,7 @@ impl Projection {
         groups: usize,
     ) -> Option<(usize, usize)> {
         // Beside its blocks, what a unit and a job cost, in blocks.
-        const UNIT_COST: usize = 2;
+        const UNIT_COST: usize = 4;
         const JOB_COST: usize = 8;
         let Weights { tiles, columns, .. } = self.weights;
         let warps = tuning.few_warps / if self.sums_routes() { shape.active_experts } else { 1 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Range;
 
 use super::batch::Batch;
 use super::hardware::Dot;
@@ -78,16 +79,16 @@ impl Layout {
     /// The kernels that its program needs: those of one row, if that is all it takes, or else all.
     pub fn kernels(&self) -> Vec<Name> {
         match self.tuning.few_limit {
-            1 => self.kernels_for(&Batch::of_one_row()),
+            1 => self.kernels_for(&Batch::of_one_row(), 0..self.steps.len()),
             _ => self.all_kernels(),
         }
     }
 
-    pub fn kernels_for(&self, batch: &Batch) -> Vec<Name> {
+    pub fn kernels_for(&self, batch: &Batch, steps: Range<usize>) -> Vec<Name> {
         if self.runs_resident(batch.rows as usize) {
             return vec![Name::Resident];
         }
-        let launches = self.steps.iter().flat_map(|pieces| self.launches(pieces, batch));
+        let launches = self.steps[steps].iter().flat_map(|pieces| self.launches(pieces, batch));
         let names: BTreeSet<_> = launches.map(|launch| launch.name).collect();
         names.into_iter().collect()
     }
@@ -127,7 +128,7 @@ impl Layout {
         for (piece, placed) in pieces.iter().enumerate() {
             let kind = placed.kind as usize;
             let own = match &self.kinds[kind] {
-                Kind::Embed { .. } => vec![self.groups(Name::Step(kind), rows)],
+                Kind::Embed { .. } => vec![self.items(Name::Step(kind), rows * shape.width / 2)],
                 Kind::NormHeads => {
                     let pairs = shape.query_width() / 2 + shape.kv_width();
                     vec![self.items(Name::Step(kind), rows * pairs)]

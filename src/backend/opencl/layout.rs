@@ -27,7 +27,11 @@ pub struct PlacedStep {
     pub layer: u32,
     pub norm: u32,
     pub bias: u32,
-    pub has_sequel: u32,
+    pub meets: u32,
+    pub input_at: u32,
+    pub output_at: u32,
+    pub writes_residual: u32,
+    pub padding: u32,
 }
 
 #[derive(Clone)]
@@ -45,6 +49,8 @@ pub struct Layout {
     /// For each of the plan's steps, one for each piece of its matrix.
     pub steps: Vec<Vec<PlacedStep>>,
     pub arenas: Arenas,
+    /// In one set of places; see `kernels/relay.cl`.
+    pub relay_bytes: usize,
     /// RoPE's frequencies, then every norm's weights, bias and sink.
     pub vectors: Vec<f32>,
 }
@@ -58,6 +64,7 @@ impl Layout {
             limits.largest_group,
             tuning.few_warps * LANES
         );
+        tuning.relays &= tuning.few_limit == 1;
         while tuning.few_rows > 1 && step_local_bytes(&shape, &tuning) > tuning.local_memory {
             tuning.few_rows /= 2;
         }
@@ -77,6 +84,7 @@ impl Layout {
             kinds: Vec::new(),
             steps: Vec::new(),
             arenas,
+            relay_bytes: 0,
             vectors: Vec::new(),
         };
         layout.place_vector([&plan.rope.frequencies[..]]);
@@ -86,11 +94,37 @@ impl Layout {
         }
         layout.tuning.resident &= layout.arenas.count() <= RESIDENT_ARENAS
             && layout.steps.iter().all(|pieces| pieces.len() == 1);
+        layout.tuning.relays &= layout.tuning.resident
+            && step_local_bytes(&shape, &layout.tuning) <= layout.tuning.local_memory;
+        layout.link_steps(plan);
         let spare =
             layout.tuning.local_memory.saturating_sub(step_local_bytes(&shape, &layout.tuning));
         let slots = spare / (layout.tuning.few_warps * (layout.slot_bytes() + 16));
         layout.tuning.ring_slots = layout.tuning.ring_slots.min(slots);
         Ok(layout)
+    }
+
+    /// Settles how each step of a resident launch hands on its outputs: by a relay or a barrier.
+    fn link_steps(&mut self, plan: &Plan) {
+        let mut input_at = 0;
+        for (number, step) in plan.steps.iter().enumerate() {
+            let bytes = if self.tuning.relays { relayed_bytes(step, &self.shape) } else { 0 };
+            let is_needed = match plan.steps.get(number + 1) {
+                // A later part of the heads needs nothing from the part before.
+                Some(Step::Project(Project {
+                    ending: Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. },
+                    ..
+                })) => false,
+                next => next.is_some(),
+            };
+            // The embedding also leaves RoPE's angles, which are not relayed.
+            let placed = &mut self.steps[number][0];
+            placed.meets = (is_needed && (bytes == 0 || number == 0)).into();
+            (placed.input_at, placed.output_at) = (input_at, self.relay_bytes as u32);
+            placed.writes_residual = step.ends_block().into();
+            input_at = placed.output_at;
+            self.relay_bytes += bytes.next_multiple_of(256);
+        }
     }
 
     fn place_step(&mut self, step: &Step) -> Result<Vec<PlacedStep>> {
@@ -135,11 +169,6 @@ impl Layout {
         placed.bias = self.place_vector(experts.map(|bias| &bias[own.clone()]));
         if let Ending::Rotate { layer, .. } = project.ending {
             placed.layer = layer as u32;
-        }
-        if let Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. } = project.ending
-            && let Some(earlier) = self.steps.last_mut()
-        {
-            earlier[0].has_sequel = 1;
         }
         Ok(placed)
     }
@@ -229,6 +258,8 @@ impl Layout {
             ("PANELS", places / PANEL_ROWS * 8),
             ("EXPERT_OUTPUTS", routed * places * shape.width * 4),
             ("TIMES", (self.steps.len() + 1) * 4),
+            // Last, where no other program of the same back end writes.
+            ("RELAYS", 2 * self.relay_bytes),
             ("END", 0),
         ];
         let offsets = sizes.into_iter().scan(0, |end, (name, bytes)| {
@@ -246,17 +277,39 @@ impl Layout {
     }
 }
 
+/// What a step of one row hands to the next. Heads go to the cache instead.
+fn relayed_bytes(step: &Step, shape: &Shape) -> usize {
+    match step {
+        Step::Embed { .. } => 4 * shape.width,
+        Step::Attend(_) => 2 * shape.query_width(),
+        Step::NormHeads { .. } => 0,
+        Step::Project(project) => match project.ending {
+            Ending::Residual { .. } => 4 * shape.width,
+            Ending::Route => 4 * shape.experts.next_multiple_of(TILE_ROWS),
+            Ending::Gate(_) => 2 * shape.active_experts * shape.hidden,
+            Ending::Rotate { .. } | Ending::Heads { .. } | Ending::Logits { .. } => 0,
+        },
+    }
+}
+
+/// The largest input that a group of a few rows brings to local memory.
+pub fn staged_bytes(shape: &Shape, tuning: &Tuning) -> usize {
+    let scores = 2 * shape.experts.next_multiple_of(TILE_ROWS);
+    let relayed = scores.max(shape.query_width()).max(shape.active_experts * shape.hidden);
+    2 * (tuning.few_rows * shape.width).max(if tuning.relays { relayed } else { 0 })
+}
+
 /// No less than the size of `StepLocal` in `kernels/launches.cl`.
 fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
     let Tuning { few_rows: rows, few_warps: warps, .. } = *tuning;
-    let staged = rows * shape.width * 2;
+    let staged = staged_bytes(shape, tuning);
     let routes = tuning.few_limit * shape.active_experts * 8;
     let (sums, attend) = match tuning.path.is_nvidia() {
         false => (
             warps * (256 * rows + 4 * LANES + 16),
             warps * 4 * (shape.head_dim + (warps + 1) * LANES),
         ),
-        true => (warps * (128 * rows + 4), warps * (16 * shape.head_dim + 32)),
+        true => (warps * (128 * rows + 4 * LANES + 4), warps * (16 * shape.head_dim + 32)),
     };
     attend.max(staged + sums + routes) + 128
 }

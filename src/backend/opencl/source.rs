@@ -8,7 +8,7 @@ use super::batch::PICKS_AT_ONCE;
 use super::hardware::{Dot, Lanes};
 use super::kind::{InputKind, Kind, Pipeline, Projection, Weights};
 use super::launches::Name;
-use super::layout::{Layout, MOST_SPLITS, PlacedStep};
+use super::layout::{Layout, MOST_SPLITS, PlacedStep, staged_bytes};
 use super::path::Path;
 use super::tuning::Tuning;
 use crate::backend::PAGE_POSITIONS;
@@ -38,7 +38,8 @@ impl Source {
             f.write_str(kernels!("memory", "unpack"))?;
             write_primitives(f, tuning.path)?;
             write_plan(f, layout)?;
-            f.write_str(kernels!("jobs", "grid", "steps/embed", "steps/norm", "steps/route"))?;
+            f.write_str(kernels!("relay", "jobs", "grid"))?;
+            f.write_str(kernels!("steps/embed", "steps/norm", "steps/route"))?;
             f.write_str(kernels!("steps/ending", "steps/project_few", "steps/project_many"))?;
             f.write_str(kernels!("steps/attend"))?;
             f.write_str(match tuning.path.is_nvidia() {
@@ -155,6 +156,9 @@ fn write_constants(f: &mut Formatter, layout: &Layout, names: &[Name]) -> fmt::R
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
         ("RESIDENT_WARPS", tuning.resident_warps()),
+        ("RELAYS", tuning.relays.into()),
+        ("RELAY_BYTES", layout.relay_bytes),
+        ("STAGED_BYTES", staged_bytes(shape, tuning)),
         ("SPIN_LIMIT", tuning.spin_limit),
         ("RING_SLOTS", tuning.ring_slots),
         ("SLOT_BYTES", layout.slot_bytes()),
@@ -191,10 +195,10 @@ fn write_plan(f: &mut Formatter, layout: &Layout) -> fmt::Result {
     write!(f, "#define EACH_KIND(X)")?;
     (0..layout.kinds.len()).try_for_each(|number| write!(f, " X({number})"))?;
     writeln!(f, "\nconstant Step STEPS[] = {{")?;
-    for PlacedStep { weights, arena, kind, layer, norm, bias, has_sequel } in
-        layout.steps.iter().flatten()
-    {
-        writeln!(f, "    {{{weights}, {arena}, {kind}, {layer}, {norm}, {bias}, {has_sequel}}},")?;
+    for step in layout.steps.iter().flatten() {
+        let words: [u32; size_of::<PlacedStep>() / 4] = bytemuck::cast(*step);
+        let others = words[2..].iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+        writeln!(f, "    {{{}, {others}}},", step.weights)?;
     }
     writeln!(f, "}};")
 }

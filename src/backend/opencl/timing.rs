@@ -76,7 +76,7 @@ impl Workload {
         self.pages.last().map_or(0, |&last| last as usize + 1)
     }
 
-    pub fn time_device(&self, device: &mut OpenCl) -> Result<f64> {
+    fn time_device(&self, device: &mut OpenCl) -> Result<f64> {
         device.with_leading_steps(self.leading_steps, |device| self.time(device))
     }
 
@@ -84,23 +84,28 @@ impl Workload {
         self.time(&mut cpu_through(plan, self.leading_steps)?)
     }
 
-    /// The seconds of the quickest run. The first also loads the kernels, and so is never the only one.
     fn time(&self, backend: &mut dyn Backend) -> Result<f64> {
         backend.reserve_pages(self.page_count())?;
-        let mut run = || -> Result<Duration> {
-            let began = Instant::now();
+        quickest(|| {
             for tokens in self.tokens.chunks(backend.batch_rows()) {
                 backend.forward(&[Span { tokens, ..self.span() }])?;
             }
-            backend.logits()?;
-            Ok(began.elapsed())
-        };
-        let (mut best, began) = (run()?, Instant::now());
-        while began.elapsed() < PATIENCE {
-            best = best.min(run()?);
-        }
-        Ok(best.as_secs_f64())
+            backend.logits().map(drop)
+        })
     }
+}
+
+/// The seconds of the quickest run. The first also loads the kernels, and so is never the only one.
+pub fn quickest(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut run = || {
+        let began = Instant::now();
+        work().map(|()| began.elapsed())
+    };
+    let (mut best, began) = (run()?, Instant::now());
+    while began.elapsed() < PATIENCE {
+        best = best.min(run()?);
+    }
+    Ok(best.as_secs_f64())
 }
 
 fn bytes_read(plan: &Plan, step: &Step) -> usize {

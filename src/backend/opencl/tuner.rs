@@ -1,11 +1,13 @@
-//! Trying other shapes than a path starts from. Decode and prefill are tuned apart, each on small
-//! programs that hold only the kernels it launches.
+//! Trying other shapes than a path starts from, one change at a time, and keeping those that help.
+//!
+//! Building is what takes the time, and drivers build one program at a time. So decode and prefill
+//! are tuned apart, each on a program of only a few kernels.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
-use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use super::batch::Batch;
 use super::executor::{OpenCl, Programs};
@@ -13,18 +15,39 @@ use super::opening::Opening;
 use super::path::Path;
 use super::program::Program;
 use super::queue::Buffer;
-use super::timing::Workload;
+use super::timing::{Workload, quickest, through_block};
 use super::tuning::{Tiling, Tuning};
+use crate::backend::Backend;
 use crate::log;
 
-/// A shape must save this share of the time to count, so that noise does not choose.
+/// A change must save this share of the time, so that noise does not choose.
 const MARGIN: f64 = 0.02;
 
-struct Entrant<'a> {
-    /// 0 for the shapes that the path starts from.
-    rank: usize,
-    workload: &'a Workload,
-    tuning: Tuning,
+type Change = fn(&mut Tuning);
+
+/// Each list runs from the likeliest to help, since time may run out.
+const DECODE: &[Change] = &[
+    |it| it.few_warps = if it.few_warps == 8 { 16 } else { 8 },
+    |it| it.unit_blocks = if it.unit_blocks == 8 { 4 } else { 8 },
+    |it| it.items_at_once /= 2,
+    |it| it.items_at_once *= 2,
+    |it| it.unit_blocks = 2,
+];
+const PREFILL: &[Change] = &[
+    |it| it.tilings[0].warps = if it.tilings[0].warps == 8 { 4 } else { 8 },
+    |it| it.tilings.insert(0, Tiling { panels: 2, ..it.tilings[0] }),
+    |it| it.tilings[0].blocks *= 2,
+    |it| it.tilings[0].blocks = 1,
+];
+const HOPPER_PREFILL: &[Change] =
+    &[|it| it.tilings[0] = Tiling::new(8, 2, 4), |it| it.tilings[0] = Tiling::new(8, 4, 2)];
+
+/// Some steps of one batch.
+struct Course<'a> {
+    opening: &'a Opening<'a>,
+    weights: &'a Arc<[Buffer]>,
+    workload: Workload,
+    steps: Range<usize>,
 }
 
 /// The best tunings found for the main program and for that of one row.
@@ -33,92 +56,65 @@ pub fn tune(
     start: &Tuning,
     weights: &Arc<[Buffer]>,
 ) -> Result<(Tuning, Option<Tuning>)> {
-    let (prefill, decode) =
-        (Workload::prefill(opening.plan, start.batch_rows), Workload::decode(opening.plan));
-    let one_row = start.for_one_row();
-    let mut entrants = entrants(&prefill, prefill_shapes(start));
-    entrants.extend(self::entrants(&decode, one_row.iter().flat_map(decode_shapes).collect()));
-    entrants.sort_by_key(|entrant| entrant.rank);
-
-    // Half of the time is for building, which runs side by side; timing must not.
-    let half = Duration::from_secs_f32(start.tuner_seconds / 2.0);
-    let began = Instant::now();
-    let in_time = entrants.iter().filter(|entrant| entrant.rank == 0 || began.elapsed() < half);
-    let mut built: Vec<_> = in_time.par_bridge().map(|it| (it, it.build(opening))).collect();
-    built.sort_by_key(|(entrant, _)| entrant.rank);
-
-    let (began, mut results) = (Instant::now(), Vec::new());
-    for (entrant, program) in built {
-        if entrant.rank > 0 && began.elapsed() > half {
-            break;
-        }
-        match program.and_then(|program| entrant.time(opening, program, weights)) {
-            Ok(seconds) => results.push((entrant, seconds)),
-            Err(error) if entrant.rank == 0 => return Err(error),
-            // The device does not take this shape.
-            Err(_) => {}
-        }
-    }
-    let best = |workload| {
-        let results =
-            results.iter().filter(|(entrant, _)| std::ptr::eq(entrant.workload, workload));
-        results.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(entrant, _)| entrant.tuning.clone())
+    let plan = opening.plan;
+    let course = |first, workload: Workload| {
+        let steps = first..workload.leading_steps;
+        Course { opening, weights, workload, steps }
     };
-    Ok((best(&prefill).unwrap_or_else(|| start.clone()), best(&decode)))
+    // A layer's feed-forward network is most of a prompt's work.
+    let prefill = course(through_block(plan, 0), Workload::prefill(plan, start.batch_rows));
+    let changes = if start.path == Path::Hopper { HOPPER_PREFILL } else { PREFILL };
+    let main = prefill.climb(start.clone(), changes)?;
+    let one_row = match start.for_one_row() {
+        // One resident kernel takes as long to build as the tuner may take in all.
+        Some(one_row) if !one_row.resident => {
+            Some(course(1, Workload::decode(plan)).climb(one_row, DECODE)?)
+        }
+        other => other,
+    };
+    Ok((main, one_row))
 }
 
-fn entrants(workload: &Workload, shapes: Vec<Tuning>) -> Vec<Entrant<'_>> {
-    let distinct = shapes.iter().enumerate().filter(|&(rank, it)| !shapes[..rank].contains(it));
-    distinct.map(|(rank, tuning)| Entrant { rank, workload, tuning: tuning.clone() }).collect()
-}
-
-impl Entrant<'_> {
-    fn build(&self, opening: &Opening) -> Result<Program> {
-        let layout = opening.layout(self.tuning.clone())?;
-        let (batch, _) = Batch::encode(&[self.workload.span()], &layout, 0);
-        let names = layout.kernels_for(&batch);
-        Program::build(opening.device.context()?, layout, &names)
+impl Course<'_> {
+    /// It may take half of the tuner's time.
+    fn climb(&self, mut best: Tuning, changes: &[Change]) -> Result<Tuning> {
+        let began = Instant::now();
+        let mut record = self.seconds(&best)?;
+        for change in changes {
+            if began.elapsed().as_secs_f32() > best.tuner_seconds / 2.0 {
+                break;
+            }
+            let mut changed = best.clone();
+            change(&mut changed);
+            // An error means only that the device does not take this shape.
+            if let Ok(seconds) = self.seconds(&changed)
+                && seconds < record * (1.0 - MARGIN)
+            {
+                (best, record) = (changed, seconds);
+            }
+        }
+        Ok(best)
     }
 
-    fn time(&self, opening: &Opening, main: Program, weights: &Arc<[Buffer]>) -> Result<f64> {
+    fn seconds(&self, tuning: &Tuning) -> Result<f64> {
+        let (device, span) = (self.opening.device, self.workload.span());
+        let layout = self.opening.layout(tuning.clone())?;
+        let names = layout.kernels_for(&Batch::encode(&[span], &layout, 0).0, self.steps.clone());
+        let main = Program::build(device.context()?, layout, &names)?;
         let programs = Programs { main, one_row: None };
-        let mut backend = OpenCl::new(opening.device, programs, Arc::clone(weights))?;
-        let seconds = self.workload.time_device(&mut backend)?;
-        let Tuning { few_warps, unit_blocks, tilings, .. } = &self.tuning;
-        let rows = self.workload.span().tokens.len();
+        let mut backend = OpenCl::new(device, programs, Arc::clone(self.weights))?;
+        backend.reserve_pages(self.workload.page_count())?;
+        let seconds = quickest(|| {
+            backend.send(&[span])?;
+            self.steps.clone().try_for_each(|step| backend.launch_step(step, &mut drop))?;
+            backend.wait()
+        })?;
+
+        let Tuning { few_warps, unit_blocks, items_at_once, tilings, .. } = tuning;
+        let (rows, micros) = (span.tokens.len(), 1e6 * seconds);
         log::line(format_args!(
-            "{rows} rows took {:.0} µs with {few_warps} warps, {unit_blocks} blocks and {tilings:?}",
-            1e6 * seconds
+            "{rows} rows in {micros:.0} µs: {few_warps} warps, {unit_blocks} blocks, {items_at_once} items, {tilings:?}"
         ));
-        Ok(if self.rank == 0 { seconds * (1.0 - MARGIN) } else { seconds })
+        Ok(seconds)
     }
-}
-
-/// `start`, and then the others from the likeliest to win.
-fn decode_shapes(start: &Tuning) -> Vec<Tuning> {
-    let shapes: &[_] = match start.path.is_nvidia() {
-        true => &[(8, 4), (16, 4), (16, 8)],
-        false => &[(8, 8), (16, 8), (8, 4), (16, 4), (8, 2), (16, 2)],
-    };
-    let others = shapes.iter().map(|&(few_warps, unit_blocks)| Tuning {
-        few_warps,
-        unit_blocks,
-        ..start.clone()
-    });
-    [start.clone()].into_iter().chain(others).collect()
-}
-
-/// `start`, and then the others from the likeliest to win.
-fn prefill_shapes(start: &Tuning) -> Vec<Tuning> {
-    let shapes: &[_] = match start.path {
-        Path::Hopper => &[(8, 2, 4), (8, 4, 2), (12, 2, 2)],
-        _ => &[(8, 1, 2), (8, 2, 1), (4, 2, 1), (4, 1, 2), (8, 1, 4), (4, 1, 1)],
-    };
-    let others = shapes.iter().map(|&(warps, panels, blocks)| {
-        // One of several panels needs another for when there are too few rows.
-        let last = start.tilings.last().filter(|_| panels > 1).copied();
-        let tilings = [Tiling::new(warps, panels, blocks)].into_iter().chain(last).collect();
-        Tuning { tilings, ..start.clone() }
-    });
-    [start.clone()].into_iter().chain(others).collect()
 }

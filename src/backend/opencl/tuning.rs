@@ -45,6 +45,8 @@ pub struct Tuning {
     pub unit_bytes: usize,
     /// Whether a few rows run as one launch.
     pub resident: bool,
+    /// Whether such a launch of one row relays most outputs, with no barrier.
+    pub relays: bool,
     /// Polls after which a group of that launch stops waiting for the others.
     pub spin_limit: usize,
     /// The most stages of weights that a resident launch fetches ahead.
@@ -103,6 +105,7 @@ impl Tuning {
             few_warps: 8,
             unit_blocks: 8,
             resident: true,
+            relays: true,
             split_pages: 16,
             tilings: vec![Tiling::new(8, 1, 2)],
             ..subgroup.clone()
@@ -121,6 +124,7 @@ impl Tuning {
             Path::Hopper => Self {
                 local_memory: 226 << 10,
                 batch_rows: 2048,
+                unit_bytes: 3400,
                 ring_slots: 12,
                 tilings: vec![Tiling { together: 2, ..Tiling::new(8, 2, 2) }, Tiling::new(8, 1, 4)],
                 ..nvidia
@@ -146,7 +150,7 @@ impl Tuning {
             subgroup_width: LANES,
             dot: Dot::None,
             preamble: String::new(),
-            tuner_seconds: if is_gpu { 4.0 } else { 0.0 },
+            tuner_seconds: if is_gpu { 5.0 } else { 0.0 },
             shares_weights: !is_gpu,
             local_memory: limits.local_memory.min(48 << 10),
             items_at_once: limits.compute_units * unit_items,
@@ -159,6 +163,7 @@ impl Tuning {
             unit_blocks: 4,
             unit_bytes: 2560,
             resident: false,
+            relays: false,
             // About a tenth of a second.
             spin_limit: 1 << 18,
             ring_slots: 0,

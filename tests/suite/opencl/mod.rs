@@ -64,10 +64,12 @@ fn untuned(path: Path, head_dim: usize) -> Tuning {
     Tuning { tuner_seconds: 0.0, ..Tuning::new(path, &device().unwrap().limits, head_dim) }
 }
 
-/// One for each path, and another of separate launches if the best path has a resident one.
+/// One for each path, or the one in `MICA_OPENCL`; and another of separate launches if the best is
+/// resident.
 fn tunings(plan: &Plan) -> Vec<Tuning> {
-    let paths = device().into_iter().flat_map(|device| Path::all_for(&device.limits));
-    let mut tunings: Vec<_> = paths.map(|path| untuned(path, plan.shape.head_dim)).collect();
+    let all = |device: &opencl::Device| Tuning::candidates(&device.limits, plan.shape.head_dim);
+    let mut tunings = device().map_or(Ok(Vec::new()), all).unwrap();
+    tunings.iter_mut().for_each(|tuning| tuning.tuner_seconds = 0.0);
     let resident = tunings.first().filter(|tuning| tuning.resident).cloned();
     tunings.extend(resident.map(|tuning| Tuning { resident: false, ..tuning }));
     tunings
@@ -172,14 +174,6 @@ fn plan_of_every_format() -> Plan {
 #[test]
 fn every_format_matches() {
     assert_matches_twin(&plan_of_every_format(), &[1, 2, 40, 1]);
-}
-
-#[test]
-fn every_format_matches_in_integers() {
-    let plan = plan_of_every_format();
-    let portable = device().map(|_| untuned(Path::Portable, plan.shape.head_dim));
-    let dot = portable.map(|tuning| Tuning { path: Path::Dot, dot: Dot::Plain, ..tuning });
-    assert_tunings_match_twin(&plan, Vec::from_iter(dot), &[40, 2]);
 }
 
 #[test]

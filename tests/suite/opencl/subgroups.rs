@@ -44,6 +44,12 @@ fn the_dot_path_matches_at_every_width() {
 }
 
 #[test]
+fn every_format_matches_in_integers() {
+    let dot = widths().pop().map(|tuning| Tuning { path: Path::Dot, dot: Dot::Plain, ..tuning });
+    assert_tunings_match_twin(&plan_of_every_format(), Vec::from_iter(dot), &[40, 2]);
+}
+
+#[test]
 fn both_wmma_layouts_match_when_emulated() {
     let Some(start) = widths().into_iter().find(|tuning| tuning.subgroup_width == 32) else {
         return;

@@ -12,16 +12,16 @@
 // A macro, so that it can use the lane layer, which is defined later.
 #define EMULATED(generation, a, b, c)                                                         \
     ({                                                                                        \
-        uint left[8], right[8], upper = lane() / 16;                                          \
+        uint a_words[8], b_words[8], upper = lane() / 16;                                          \
         float found[8];                                                                       \
-        vstore8(a, 0, left), vstore8(b, 0, right), vstore8(c, 0, found);                      \
+        vstore8(a, 0, a_words), vstore8(b, 0, b_words), vstore8(c, 0, found);                      \
         ROLLED_FOR (uint at = 0; at < 64; at++) {                                             \
             uint word = at / 8, value = at % 8;                                               \
             /* On RDNA 3 the halves must agree, so the words are read from each in turn. */   \
             uint holder = 16 * (generation == 3 ? word % 2 : word / 4);                       \
             uint row = generation == 3 ? 2 * value + upper : 8 * upper + value;               \
-            uint x = from_lane(0, left[word], holder + row);                                  \
-            uint y = from_lane(0, right[word], holder + lane() % 16);                         \
+            uint x = from_lane(0, a_words[word], holder + row);                                  \
+            uint y = from_lane(0, b_words[word], holder + lane() % 16);                         \
             found[value] += as_float(x << 16) * as_float(y << 16) +                           \
                             as_float(x & 0xffff0000u) * as_float(y & 0xffff0000u);            \
         }                                                                                     \
