@@ -7,8 +7,14 @@
 // Three things are settled by never using them. `printf` is missing from some drivers. `asm` is a
 // keyword only as `__asm__`. And `half` arithmetic needs cl_khr_fp16, so an f16 is kept as bits.
 
-// A plain `inline` function has no body to link to in C99, and `static` needs OpenCL C 1.2.
+// A plain `inline` function has no body to link to in C99, so it is `static`. But a static function
+// is emitted after its caller, and a SPIR-V reader that meets it there forgets which of the
+// caller's loops to unroll, which leaves their arrays in memory.
+#ifdef __SPIR__
+#define INLINE __attribute__((always_inline))
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 #ifdef __clang__
 #define RESTRICT __restrict

@@ -59,8 +59,10 @@ INLINE float gumbel(Pick pick, uint token) {
 // Four adjacent logits from `first`, with minus infinity for those not allowed.
 INLINE float4 allowed_logits(global const float *logits, global const uint *allowed, uint first) {
     uint bits = allowed ? allowed[first / 32] >> first % 32 : 15;
-    int4 kept = ((uint4)bits & (uint4)(1, 2, 4, 8)) != 0 & (uint4)(0, 1, 2, 3) + first < VOCABULARY;
-    return select((float4)(-INFINITY), *(global const float4 *)(logits + first), kept);
+    if (first + 4 > VOCABULARY) bits &= (1 << VOCABULARY % 4) - 1;
+    float4 four = *(global const float4 *)(logits + first);
+    return (float4)(bits & 1 ? four.x : -INFINITY, bits & 2 ? four.y : -INFINITY,
+                    bits & 4 ? four.z : -INFINITY, bits & 8 ? four.w : -INFINITY);
 }
 
 #define EACH_FOUR(first) \

@@ -13,6 +13,8 @@ use super::hardware::{Hardware, Report};
 
 /// `CL_DEVICE_SUB_GROUP_SIZES_INTEL`, which the binding lacks.
 const SUBGROUP_WIDTHS: u32 = 0x4108;
+/// `CL_DEVICE_FEATURE_FLAG_DP4A_INTEL`.
+const DP4A: u64 = 1;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -108,9 +110,14 @@ impl Limits {
                 (Report { extensions: "cl_amd_device_attribute_query", ..plain }, 64, 48, 256)
             }
             "intel" => {
-                let extensions = "cl_intel_subgroups cl_khr_integer_dot_product";
-                let (vendor, version, subgroup_widths) = (0x8086, "OpenCL 3.0", &[8, 16, 32][..]);
-                (Report { vendor, version, extensions, subgroup_widths, ..plain }, 64, 96, 256)
+                let (vendor, extensions, subgroup_widths) =
+                    (0x8086, "cl_intel_subgroups", &[8][..]);
+                (
+                    Report { vendor, extensions, subgroup_widths, has_dp4a: true, ..plain },
+                    64,
+                    96,
+                    256,
+                )
             }
             "portable" => (plain, 32, 48, 256),
             _ => bail!("{target:?} is not a target; try sm_90, gfx1100, intel or portable"),
@@ -147,6 +154,7 @@ impl Device {
             version: &version,
             extensions: &extensions,
             capability: capability.map(|(major, minor)| 10 * major + minor),
+            has_dp4a: id.device_feature_capabilities_intel().is_ok_and(|flags| flags & DP4A != 0),
             subgroup_widths: &bytemuck::pod_collect_to_vec(&widths),
         });
         Ok(Self {

@@ -19,6 +19,8 @@ pub struct Report<'a> {
     pub capability: Option<u32>,
     /// Those that a kernel may require.
     pub subgroup_widths: &'a [usize],
+    /// Whether Intel's driver says that the device has a dot product of bytes.
+    pub has_dp4a: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -65,7 +67,8 @@ pub enum Lanes {
 pub enum Dot {
     /// They are not: weights become floats.
     None,
-    /// By ordinary arithmetic, which gains nothing but runs the dot path's code on any device.
+    /// By ordinary arithmetic, which Intel's compiler turns into its instruction. Older versions of
+    /// it declare Khronos's function and then fail to link it.
     Plain,
     Dp4a,
     Sdot4,
@@ -138,8 +141,12 @@ impl Hardware {
         };
         // The narrowest leaves each lane the most registers.
         let widths = report.subgroup_widths.iter().copied().filter(|width| *width >= 8);
-        let has_dot = report.has("cl_khr_integer_dot_product") && self.opencl >= 3;
-        let dot = if has_dot { Dot::Khronos } else { Dot::None };
+        let has_khronos_dot = report.has("cl_khr_integer_dot_product") && self.opencl >= 3;
+        let dot = match architecture {
+            Architecture::Intel if report.has_dp4a => Dot::Plain,
+            Architecture::Other if has_khronos_dot => Dot::Khronos,
+            _ => Dot::None,
+        };
         Self { architecture, lanes, subgroup_width: widths.min().unwrap_or(0), dot, ..self }
     }
 }

@@ -136,8 +136,8 @@ impl<'a> Opening<'a> {
             let names = layout.kernels();
             Program::build(self.device.context()?, layout, &names)
         };
-        let (main, single) = rayon::join(|| build(&tuning), || one_row.as_ref().map(build));
-        let programs = Programs { main: main?, one_row: single.transpose()? };
+        let programs =
+            Programs { main: build(&tuning)?, one_row: one_row.as_ref().map(build).transpose()? };
         let mut opened = OpenCl::new(self.device, programs, Arc::clone(weights))?;
         trust::check(self.plan, &mut opened)?;
         opened.pace = Pace::measure(self.plan, &mut opened)?;

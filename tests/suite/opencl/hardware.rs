@@ -54,6 +54,7 @@ fn intel_gets_its_narrowest_subgroups_and_older_nvidia_its_dot_product() {
         Report { vendor: 0x8086, extensions, subgroup_widths: &[16, 32], ..Report::default() };
     assert_eq!(judged(intel), (Architecture::Intel, "subgroup portable".into()));
     assert_eq!(Hardware::of(&intel).subgroup_width, 16);
+    assert_eq!(judged(Report { has_dp4a: true, ..intel }).1, "dot subgroup portable");
 
     let nvidia =
         |capability| judged(Report { capability: Some(capability), ..Report::default() }).1;

@@ -3,6 +3,7 @@
 mod hardware;
 mod opening;
 mod picking;
+mod small;
 mod splitting;
 mod subgroups;
 mod targets;

@@ -42,7 +42,9 @@ fn assert_compiles_for_amd(clang: &str, target: &str, more: &[&str], [decode, pr
 
     let assembly = String::from_utf8(output.stdout).unwrap();
     let mut multiplying = [0, 0];
-    for kernel in assembly.split("; -- Begin function ").skip(1) {
+    // A newer clang also emits each kernel as a function, which nothing calls.
+    let functions = assembly.split("; -- Begin function ").skip(1);
+    for kernel in functions.filter(|function| !function.starts_with("__clang_ocl")) {
         let name = kernel.lines().next().unwrap();
         assert!(kernel.contains("; ScratchSize: 0\n"), "{target}: {name} spills");
         multiplying[0] += usize::from(name.starts_with("step_") && kernel.contains(decode));
@@ -111,6 +113,7 @@ fn intel_gets_its_dot_product_and_spills_nothing() {
     );
     assert!(named("step").filter(|listing| listing.contains("dp4a")).count() >= 5);
     for listing in &listings {
-        assert!(!listing.contains("//.spill size"), "{} spills", listing.lines().next().unwrap());
+        let spills = ["//.spill size", "//.private memory"].iter().any(|it| listing.contains(it));
+        assert!(!spills, "{} spills", listing.lines().next().unwrap());
     }
 }
