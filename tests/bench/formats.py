@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Time decode in every weight format, and print a Markdown table (needs numpy and gguf).
+"""Time decode in every weight format, and print a Markdown table (needs numpy, and a gguf with MXFP4).
 
-Each file has enough layers of Granite 2B's shape to be of one size, with random weights. The formats
-take turns, so that a busy machine slows all alike. Each figure is the median over the rounds.
+Each file has enough layers of Granite 2B's shape to be of one size, with random weights. It takes
+turns with Q4_0's, so that a busy machine slows both alike. Figures are medians over the rounds.
 """
 
 import argparse
@@ -10,8 +10,11 @@ import json
 import math
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import gguf
 import numpy as np
@@ -85,38 +88,52 @@ def write(path: Path, name: str, megabytes: int) -> None:
     file.close()
 
 
-def gb_per_s(args: argparse.Namespace, name: str, instructions: str) -> float:
-    """Of the weights in the file, which are each read once for a token."""
-    path = args.folder / f"{name}-{args.megabytes}.gguf"
-    if not path.exists():
-        write(path, name, args.megabytes)
-    command = [args.mica, "bench", "-m", path, "-p", "0", "-n", "1", "-r", "15", "--output", "json"]
-    settings = {"MICA_SIMD": instructions, "XDG_CACHE_HOME": str(args.folder.absolute())}
-    report = subprocess.check_output([*command, *args.options], env=os.environ | settings)
-    return json.loads(report)["decode_tps"] * path.stat().st_size / 1e9
+def bench(args: argparse.Namespace, model: Path, instructions: str, *options: str) -> Any:
+    command = [args.mica, "bench", "-m", model, "-p", "0", "-n", "1", "-r", "15", *options]
+    settings = {"MICA_SIMD": instructions, "XDG_CACHE_HOME": str(model.parent)}
+    command += ["--output", "json", *args.options]
+    return json.loads(subprocess.check_output(command, env=os.environ | settings))
+
+
+def gigabytes(args: argparse.Namespace, model: Path) -> float:
+    """What a token reads. For the K formats it is more than the file holds."""
+    steps = bench(args, model, "", "--steps")["decode_steps"][-1]
+    return steps["gb_per_s"] * steps["ms"] / 1000
+
+
+def compare(args: argparse.Namespace, sizes: dict[Path, float], simd: str) -> str:
+    """The last model's rate, and its share of the first one's."""
+    rounds = [
+        [size * bench(args, model, simd)["decode_tps"] for model, size in sizes.items()]
+        for _ in range(args.rounds)
+    ]
+    share = median(rates[-1] / rates[0] for rates in rounds)
+    return f"{median(rates[-1] for rates in rounds):.1f} | {share:.0%} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mica")
-    parser.add_argument("folder", type=Path, help="keeps the files and their converted weights")
     parser.add_argument("options", nargs="*", help="for mica, after --")
     parser.add_argument("--simd", nargs="+", default=[""], help="a column for each MICA_SIMD")
     parser.add_argument("--megabytes", type=int, default=400, help="far more than caches hold")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_intermixed_args()
 
-    args.folder.mkdir(exist_ok=True)
-    cases = [(name, simd) for simd in args.simd for name in HALVES]
-    rounds = [{case: gb_per_s(args, *case) for case in cases} for _ in range(args.rounds)]
     print("| Format |", *(f"{simd} GB/s | Of Q4_0's |" for simd in args.simd))
     print("|---|" + "---:|---:|" * len(args.simd))
-    for name in HALVES:
-        cells = []
-        for simd in args.simd:
-            rate, yardstick = (median(run[each, simd] for run in rounds) for each in (name, "Q4_0"))
-            cells.append(f"{rate:.1f} | {rate / yardstick:.0%} |")
-        print(f"| {name} |", *cells)
+    with ExitStack() as kept:
+        yardstick: dict[Path, float] = {}
+        for name in HALVES:
+            with ExitStack() as passing:
+                folder = (passing if yardstick else kept).enter_context(TemporaryDirectory())
+                model = Path(folder, f"{name}.gguf")
+                write(model, name, args.megabytes)
+                sizes = yardstick | {model: gigabytes(args, model)}
+                yardstick = yardstick or sizes
+                print(
+                    f"| {name} |", *(compare(args, sizes, simd) for simd in args.simd), flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use std::slice;
 use super::pairing::{self, PAIRED_SLICES};
 use super::quantised::{Quantised, dot_origin};
 use super::simd::{DotSize, ROUNDER, Simd};
-use super::unpack::{Block, code_bits, code_place, zero_code};
+use super::unpack::{Block, code_bits, code_place, is_narrow, zero_code};
 use crate::quant::{BLOCK_COLUMNS, Coding, Format, Levels, SLICES, TILE_ROWS};
 
 /// The most that [`Simd::ROWS`] may be.
@@ -70,6 +70,8 @@ struct Unpacked<S: Simd> {
     /// The first scale times minus [`ROUNDER`], which is exact.
     unround: S::Floats,
     offsets: [S::Floats; 2],
+    /// For a narrow coding, whose first scale is then that of the whole strip.
+    factors: [S::Words; 2],
 }
 
 impl<P: Pattern> Multiply for Coded<P> {
@@ -131,6 +133,10 @@ impl<P: Pattern> Coded<P> {
                 }
             }
         }
+        let mut factors = [simd.splat_word(0); 2];
+        if const { is_narrow(&P::CODING) } {
+            (factors, scales[0]) = block.levels_apart(simd, coding);
+        }
         let (mut codes, mut surplus) =
             (block.codes(simd, coding, const { code_bits(&P::CODING) }), simd.splat_word(0));
         if const { pairing::is_used::<S>(&P::CODING) } {
@@ -141,7 +147,7 @@ impl<P: Pattern> Coded<P> {
             );
         }
         let unround = simd.mul(scales[0], simd.splat(-ROUNDER));
-        Unpacked { codes, surplus, scales, unround, offsets }
+        Unpacked { codes, surplus, scales, unround, offsets, factors }
     }
 
     /// Takes up to [`INTERLEAVED`] rows, whose number must be a constant once this is inlined.
@@ -156,25 +162,35 @@ impl<P: Pattern> Coded<P> {
         let dots = Self::dots(simd, weights, inputs);
         for row in 0..inputs.len() {
             for vector in 0..S::VECTORS {
-                let Unpacked { scales, unround, offsets, .. } = &weights[vector];
                 let out = sums[row].starting_at(first + vector * S::LANES);
-                let (mut sum, mut scaled) = (simd.load(out), simd.splat(0.0));
-                for group in 0..P::GROUPS {
-                    let dot = simd.end_dot(P::DOT, dots[row][vector][group]);
-                    scaled = if const { dot_origin::<S>(&P::CODING) != 0 } {
-                        simd.mul_add(simd.as_floats(dot), scales[group], *unround)
-                    } else if group == 0 {
-                        simd.mul(simd.convert(dot), scales[group])
-                    } else {
-                        simd.mul_add(simd.convert(dot), scales[group], scaled)
-                    };
-                    if const { P::CODING.offsets } {
-                        sum =
-                            simd.mul_add(offsets[group], simd.splat(inputs[row].total(group)), sum);
+                let (weights, mut sum) = (&weights[vector], simd.load(out));
+                if const { P::CODING.offsets } {
+                    for group in 0..P::GROUPS {
+                        let total = simd.splat(inputs[row].total(group));
+                        sum = simd.mul_add(weights.offsets[group], total, sum);
                     }
                 }
+                let scaled = Self::scaled(simd, weights, dots[row][vector]);
                 simd.store(simd.mul_add(scaled, simd.splat(inputs[row].scale), sum), out);
             }
+        }
+    }
+
+    /// The sum of the groups' dot products, each times its scale.
+    #[inline(always)]
+    fn scaled<S: Simd>(simd: S, weights: &Unpacked<S>, dots: [S::Dot; 2]) -> S::Floats {
+        let Unpacked { scales, unround, factors, .. } = *weights;
+        if const { is_narrow(&P::CODING) } {
+            return simd.mul(simd.weigh_dots(P::DOT, dots, factors), scales[0]);
+        }
+        let first = simd.end_dot(P::DOT, dots[0]);
+        if const { dot_origin::<S>(&P::CODING) != 0 } {
+            return simd.mul_add(simd.as_floats(first), scales[0], unround);
+        }
+        let first = simd.mul(simd.convert(first), scales[0]);
+        match P::GROUPS {
+            1 => first,
+            _ => simd.mul_add(simd.convert(simd.end_dot(P::DOT, dots[1])), scales[1], first),
         }
     }
 

@@ -1,6 +1,8 @@
 //! From a block of weights in any format to vectors, with one row of the tile in each lane.
 
-use super::simd::Simd;
+use std::array::from_fn;
+
+use super::simd::{FACTOR_UNIT, Simd};
 use crate::quant::{
     BLOCK_COLUMNS, Coding, Format, Levels, Plane, SLICES, Scales, TILE_ROWS, WORD_BYTES,
 };
@@ -35,11 +37,17 @@ const fn sign_bias<S: Simd>(bits: usize) -> u8 {
     if bits == 8 && S::SIGNED_BYTES { 128 } else { 0 }
 }
 
-/// The bit of their bytes at which a group's codes start. Two-bit planes hold the second group's
-/// codes two bits up, and leaving them there saves most of the shifts.
+/// The bit of their bytes at which a group's codes start. The second group's two-bit codes lie
+/// two bits up, and leaving them there saves most of the shifts.
 #[inline(always)]
 pub const fn code_place(coding: &Coding, group: usize) -> usize {
-    if coding.bits < 4 { 2 * group } else { 0 }
+    if coding.bits == 2 { 2 * group } else { 0 }
+}
+
+/// Whether a block's two dot products are small enough for [`Simd::weigh_dots`], and need nothing else.
+#[inline(always)]
+pub const fn is_narrow(coding: &Coding) -> bool {
+    matches!(coding, Coding { bits: 3, group: 16, scales: Scales::TwoLevel, offsets: false, .. })
 }
 
 /// A strip's header as floats: what multiplies each group's stored scales, and the stored offsets.
@@ -58,7 +66,12 @@ impl Header {
         for row in (0..TILE_ROWS).step_by(S::LANES) {
             let scales = simd.load_halves(&bytes[2 * row..]);
             for group in 0..BLOCK_COLUMNS / coding.group {
-                let lowering = simd.splat(1.0 / (1 << code_place(&coding, group)) as f32);
+                let excess = if is_narrow(&coding) {
+                    FACTOR_UNIT
+                } else {
+                    (1 << code_place(&coding, group)) as f32
+                };
+                let lowering = simd.splat(excess.recip());
                 simd.store(simd.mul(scales, lowering), &mut self.scales[group][row..]);
             }
             if coding.offsets {
@@ -82,6 +95,9 @@ impl Block<'_> {
     /// The codes of each slice as [`Simd::dot`] takes them, which have [`code_bits`] `bits`.
     #[inline(always)]
     pub fn codes<S: Simd>(self, simd: S, coding: &Coding, bits: usize) -> [S::Words; SLICES] {
+        if coding.bits == 3 {
+            return self.three_bit_codes(simd);
+        }
         let low = Plane { bits: 1 << coding.bits.ilog2(), first: 0 };
         let high = Plane { bits: coding.bits - low.bits, first: low.bits };
         let (mut codes, bias) = ([simd.splat_word(0); SLICES], sign_bias::<S>(bits));
@@ -97,6 +113,25 @@ impl Block<'_> {
                 *codes = simd.look_up(&levels, *codes);
             } else if bias > 0 {
                 *codes = simd.add_bytes(*codes, simd.splat_word(u32::from_ne_bytes([bias; 4])));
+            }
+        }
+        codes
+    }
+
+    /// Joins the planes of two slices at a time, one in each nibble.
+    #[inline(always)]
+    fn three_bit_codes<S: Simd>(self, simd: S) -> [S::Words; SLICES] {
+        let (nibble, low) = (simd.splat_word(0x0f0f_0f0f), simd.splat_word(0x3333_3333));
+        let mut codes = [nibble; SLICES];
+        for word in 0..2 {
+            let high = simd.and(simd.shift_right(self.word(simd, 2), 4 * word), nibble);
+            for odd in 0..2 {
+                let table =
+                    from_fn(|bits| PICKED_BITS[2][odd][bits] | PICKED_BITS[6][odd + 2][bits]);
+                let low = simd.and(simd.shift_right(self.word(simd, word), 2 * odd), low);
+                let both = simd.or(low, simd.look_up(&table, high));
+                codes[4 * word + odd] = simd.and(both, nibble);
+                codes[4 * word + odd + 2] = simd.and(simd.shift_right(both, 4), nibble);
             }
         }
         codes
@@ -125,6 +160,15 @@ impl Block<'_> {
                 simd.mul(simd.load(&outer[self.row..]), inner)
             }
         }
+    }
+
+    /// Two-level scales as [`Simd::weigh_dots`] needs them: each group's factor, and what multiplies
+    /// the result.
+    #[inline(always)]
+    pub fn levels_apart<S: Simd>(self, simd: S, coding: &Coding) -> ([S::Words; 2], S::Floats) {
+        let inner = &self.bytes[coding.scales_at() + self.row..];
+        let factors = [simd.load_factors(inner), simd.load_factors(&inner[TILE_ROWS..])];
+        (factors, simd.load(&self.header.scales[0][self.row..]))
     }
 
     /// `N` columns of floats, from an even column on.

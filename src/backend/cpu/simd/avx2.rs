@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::f16;
 
-use super::{DotSize, Simd, intrinsics};
+use super::{DotSize, Simd, factors_as_floats, intrinsics, weigh_as_floats};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -160,6 +160,34 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             1 => Dot { total, short: [self.add_products(first, codes, inputs), second] },
             _ => Dot { total, short: [second, self.add_products(first, codes, inputs)] },
         }
+    }
+
+    /// Without VNNI, each factor is the high byte of both halves of its lane.
+    #[inline(always)]
+    fn load_factors(self, bytes: &[u8]) -> __m256i {
+        if VNNI {
+            return factors_as_floats(self, bytes);
+        }
+        let places: [u32; 8] = std::array::from_fn(|lane| 0x0080_0080 + 0x0100_0100 * lane as u32);
+        let all = [u64::from_le_bytes(bytes[..8].try_into().expect("eight bytes")); 4];
+        // SAFETY: `self` proves that the instruction exists.
+        unsafe { _mm256_shuffle_epi8(bytemuck::cast(all), bytemuck::cast(places)) }
+    }
+
+    #[inline(always)]
+    fn weigh_dots(self, size: DotSize, dots: [Dot; 2], factors: [__m256i; 2]) -> __m256 {
+        if VNNI {
+            return weigh_as_floats(self, size, dots, factors);
+        }
+        let mut sum = self.splat_word(0);
+        for (Dot { total: start, short }, factor) in dots.into_iter().zip(factors) {
+            // SAFETY: `self` proves that the instructions exist.
+            unsafe {
+                let short = _mm256_add_epi16(short[0], self.and(start, self.splat_word(0xffff)));
+                sum = _mm256_add_epi32(sum, _mm256_madd_epi16(short, factor));
+            }
+        }
+        self.convert(sum)
     }
 
     #[inline(always)]

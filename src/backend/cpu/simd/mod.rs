@@ -207,6 +207,24 @@ pub(super) unsafe trait Simd: Copy {
     ) -> Self::Dot;
     fn end_dot(self, size: DotSize, dot: Self::Dot) -> Self::Words;
 
+    /// Reads an i8 for each lane, times [`FACTOR_UNIT`], in the form that [`Simd::weigh_dots`] takes.
+    #[inline(always)]
+    fn load_factors(self, bytes: &[u8]) -> Self::Words {
+        factors_as_floats(self, bytes)
+    }
+
+    /// Ends two dot products, and gives the exact sum of each times its factor. They and their
+    /// starts must be under 2^13, which lets a set do this in 16 bits.
+    #[inline(always)]
+    fn weigh_dots(
+        self,
+        size: DotSize,
+        dots: [Self::Dot; 2],
+        factors: [Self::Words; 2],
+    ) -> Self::Floats {
+        weigh_as_floats(self, size, dots, factors)
+    }
+
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {
         // SAFETY: the slice is as long as the vector, which is plain data.
@@ -251,6 +269,25 @@ pub(super) unsafe trait Simd: Copy {
         }
         self.mul(series, self.as_floats(self.shift_left(self.as_words(biased), 23)))
     }
+}
+
+/// A byte in the high half of an i16 is this many times itself.
+pub(super) const FACTOR_UNIT: f32 = 256.0;
+
+#[inline(always)]
+fn factors_as_floats<S: Simd>(simd: S, bytes: &[u8]) -> S::Words {
+    simd.as_words(simd.convert(simd.shift_left(simd.load_bytes(bytes), 8)))
+}
+
+#[inline(always)]
+fn weigh_as_floats<S: Simd>(
+    simd: S,
+    size: DotSize,
+    dots: [S::Dot; 2],
+    factors: [S::Words; 2],
+) -> S::Floats {
+    let first = simd.mul(simd.convert(simd.end_dot(size, dots[0])), simd.as_floats(factors[0]));
+    simd.mul_add(simd.convert(simd.end_dot(size, dots[1])), simd.as_floats(factors[1]), first)
 }
 
 /// What bounds an integer dot product.
