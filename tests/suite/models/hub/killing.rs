@@ -20,43 +20,48 @@ fn lengths(folder: &Path) -> BTreeMap<PathBuf, u64> {
     files_under(folder).into_iter().filter_map(length).collect()
 }
 
-/// Starts a pull and waits until it writes under `folder`. Gives how long it runs from then on, or
-/// nothing if it is still running after `delay`, and is killed.
-fn pull_for(user: &User, folder: &Path, delay: Option<Duration>) -> Option<Duration> {
-    let before = lengths(folder);
-    let mut child = user.command(&PULL).stdout(Stdio::null()).spawn().unwrap();
-    while lengths(folder) == before && child.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_micros(300));
+/// Runs mica until `delay` after its first write under `folder`. Gives how long it took from that
+/// write on, unless it had to be killed.
+fn run_for(user: &User, arguments: &[&str], folder: &Path, delay: Duration) -> Option<Duration> {
+    let (before, mut start) = (lengths(folder), None::<Instant>);
+    let mut command = user.command(arguments);
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    while child.try_wait().unwrap().is_none() && start.is_none_or(|start| start.elapsed() < delay) {
+        start = start.or_else(|| (lengths(folder) != before).then(Instant::now));
+        std::thread::sleep(Duration::from_micros(500));
     }
-    let start = Instant::now();
-    if let Some(delay) = delay {
-        std::thread::sleep(delay);
-        child.kill().unwrap();
-    }
+    child.kill().unwrap();
     let status = child.wait().unwrap();
     assert!(status.success() || status.signal() == Some(9), "{status}");
-    status.success().then(|| start.elapsed())
+    status.success().then(|| start.map_or(Duration::ZERO, |start| start.elapsed()))
 }
 
-/// Kills pulls while they write under `folder`, each going on from the one before, until `check`
-/// says that the work is done; then it starts afresh. What is left in the end must be what a pull
-/// that was never killed leaves.
-fn kill_pulls(user: &User, folder: &Path, mut check: impl FnMut(bool) -> bool) {
-    let whole = pull_for(user, folder, None).unwrap();
+/// Kills runs while they write under `folder`, each going on from the one before, until `check`
+/// says that the work is done; then it starts afresh. `check` hears whether the run was a fresh one.
+/// One more pull must always leave what a run that was never killed leaves.
+fn kill_runs(user: &User, arguments: &[&str], folder: &Path, mut check: impl FnMut(bool) -> bool) {
+    let mut whole = run_for(user, arguments, folder, Duration::MAX).unwrap();
     let (clean, mut noise) = (lengths(folder), Noise(9));
-    let (mut kills, mut is_done) = (0, check(true));
+    let finish = || {
+        user.pull().assert().success();
+        assert_eq!(lengths(folder), clean);
+    };
+    let (mut kills, mut is_fresh) = (0, check(true));
     while kills < KILLS {
-        if is_done {
-            user.pull().assert().success();
-            assert_eq!(lengths(folder), clean);
+        if is_fresh {
+            finish();
             fs::remove_dir_all(folder).unwrap();
         }
         let delay = whole.mul_f32(f32::from(noise.byte()) / 255.0);
-        kills += usize::from(pull_for(user, folder, Some(delay)).is_none());
-        is_done = check(is_done);
+        match run_for(user, arguments, folder, delay) {
+            None => kills += 1,
+            // The machine has become less busy.
+            Some(time) if is_fresh && !time.is_zero() => whole = time,
+            Some(_) => {}
+        }
+        is_fresh = check(is_fresh);
     }
-    user.pull().assert().success();
-    assert_eq!(lengths(folder), clean);
+    finish();
 }
 
 #[test]
@@ -67,7 +72,8 @@ fn a_killed_download_loses_nothing_and_is_never_half_used() {
     let blobs: BTreeMap<_, _> =
         files.iter().map(|(path, bytes)| (hash(path, bytes), bytes)).collect();
     let (repository, mut held_before, mut partial) = (user.repository(), 0, 0);
-    kill_pulls(&user, &repository, |is_fresh| {
+    // It downloads the model, and does not convert it.
+    kill_runs(&user, &["inspect", "tokens", "-m", REPOSITORY], &repository, |is_fresh| {
         let mut held = 0;
         for blob in files_under(&repository.join("blobs")) {
             let (found, right) =
@@ -91,7 +97,7 @@ fn a_killed_download_loses_nothing_and_is_never_half_used() {
 fn a_killed_conversion_is_never_half_loaded_and_leaves_no_litter() {
     let user = User::new();
     let (weights, mut right, mut drafts) = (user.home.path().join("cache/mica/weights"), None, 0);
-    kill_pulls(&user, &weights, |_| {
+    kill_runs(&user, &PULL, &weights, |_| {
         let named = |part| {
             files_under(&weights)
                 .into_iter()

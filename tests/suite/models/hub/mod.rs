@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use assert_cmd::Command;
 use serde_json::{Value, json};
 
-use super::{assert_fails, files_under};
+use super::assert_fails;
 use crate::support::files::gguf;
 use crate::support::{Home, tiny_gguf_contents, tiny_granite, tiny_granite_gguf};
 use mock::{COMMIT, Hub, REPOSITORY};
@@ -222,7 +222,7 @@ fn rm_frees_a_shared_blob_only_with_its_last_user() {
     user.mica(&["models", "rm", "maker/one"]).assert().stdout("Removed 0 B of maker/one\n");
     let said = "Removed 3.00 kB of maker/two:t-Q8_0.gguf\n";
     user.mica(&["models", "rm", "maker/two:Q8_0"]).assert().stdout(said);
-    assert!(files_under(&cache).is_empty());
+    assert!(super::files_under(&cache).is_empty());
 }
 
 #[test]
