@@ -89,7 +89,7 @@ def write(path: Path, name: str, megabytes: int) -> None:
 
 
 def bench(args: argparse.Namespace, model: Path, instructions: str, *options: str) -> Any:
-    command = [args.mica, "bench", "-m", model, "-p", "0", "-n", "1", "-r", "15", *options]
+    command = [args.mica, "bench", "-m", model, "-p", "0", "-n", "1", "-r", "61", *options]
     settings = {"MICA_SIMD": instructions, "XDG_CACHE_HOME": str(model.parent)}
     command += ["--output", "json", *args.options]
     return json.loads(subprocess.check_output(command, env=os.environ | settings))
@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("options", nargs="*", help="for mica, after --")
     parser.add_argument("--simd", nargs="+", default=[""], help="a column for each MICA_SIMD")
     parser.add_argument("--megabytes", type=int, default=400, help="far more than caches hold")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_intermixed_args()
 
     print("| Format |", *(f"{simd} GB/s | Of Q4_0's |" for simd in args.simd))
