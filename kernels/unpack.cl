@@ -1,7 +1,8 @@
 // Reading a block of any format. A lane always takes two adjacent rows: `.x` or `.lo` is the even
-// one. `half_to_floats` comes from the vendor file.
+// one. The two conversions come from the vendor file.
 
 INLINE float2 half_to_floats(uint pair);
+INLINE float2 bytes_to_floats(uint pair);
 
 INLINE uint2 words(Unit unit, uint pair, uint word) {
     return LOAD(uint2, unit.blocks, word * WORD_BYTES + 8 * pair);
@@ -51,18 +52,29 @@ INLINE uint stored_factors(const Format format, const bool offset, Unit unit, ui
                                         : LOAD(ushort, unit.blocks, at + 2 * index);
 }
 
-INLINE uint outer_factors(const bool offset, Unit unit, uint pair) {
+INLINE uint stored_outer_factors(const bool offset, Unit unit, uint pair) {
     return LOAD(uint, unit.header, (offset ? 2 * TILE_ROWS : 0) + 4 * pair);
 }
 
-// The scales, or the offsets, for one `side` of the block: its first 16 columns or its last.
-INLINE float2 factors(const Format format, const bool offset, Unit unit, uint pair, uint side) {
+// A block's own part of the scales, or of the offsets, for one `side`: its first 16 columns or its
+// last.
+INLINE float2 inner_factors(const Format format, const bool offset, Unit unit, uint pair,
+                            uint side) {
     uint stored = stored_factors(format, offset, unit, pair, side);
     if (format.scales == HALF_SCALES) return half_to_floats(stored);
     if (format.scales == EXPONENT_SCALES)
         return 0.5f * as_float2((uint2)(stored & 255, stored >> 8) << 23);
-    float2 outer = half_to_floats(outer_factors(offset, unit, pair));
-    return outer * (float2)((char)stored, (char)(stored >> 8));
+    return bytes_to_floats(stored);
+}
+
+// The strip's part.
+INLINE float2 outer_factors(const Format format, const bool offset, Unit unit, uint pair) {
+    return format.header_bytes ? half_to_floats(stored_outer_factors(offset, unit, pair)) : 1;
+}
+
+INLINE float2 factors(const Format format, const bool offset, Unit unit, uint pair, uint side) {
+    return outer_factors(format, offset, unit, pair) *
+           inner_factors(format, offset, unit, pair, side);
 }
 
 INLINE float2 scales(const Format format, Unit unit, uint pair, uint side) {

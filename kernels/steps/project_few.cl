@@ -94,6 +94,9 @@ INLINE void load_input(const Kind kind, Memory memory, Job job, Run run,
 }
 
 // The run's next unit. `is_last` says that the group meets the others after it.
+//
+// `FewWeights` must have no padding: NVIDIA's compiler would copy it through memory, ten times
+// slower.
 INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *grid) {
     FewWeights weights = {0};
     Unit unit = take_unit(kind, run, grid);

@@ -112,8 +112,8 @@ fn lanes_of_local_memory_are_right_at_every_width_and_wrong_ones_are_caught() {
         let tuning = Tuning { subgroup_width, ..portable.clone() };
         assert_eq!(check_lanes(device, &tuning).unwrap(), subgroup_width);
     }
-    let unaware = Tuning { preamble: "#define get_local_size(x) 128".into(), ..portable };
-    assert!(check_lanes(device, &unaware).is_err_and(|it| it.to_string().contains("in place of")));
+    let wrong = Tuning { preamble: "#undef fmax\n#define fmax fmin".into(), ..portable };
+    assert!(check_lanes(device, &wrong).is_err_and(|it| it.to_string().contains("in place of")));
 }
 
 #[test]
