@@ -13,7 +13,9 @@ use crate::model::plan::Shape;
 /// Until measured, what one more row for each request adds to a step. It is low, so that it is tried.
 const HOPED_ROW_COST: f32 = 0.05;
 /// The same on a GPU for a mixture of experts, whose rows share few weights.
-const EXPERT_ROW_COST: f32 = 0.5;
+const EXPERT_ROW_COST: f32 = 0.2;
+/// What any draft adds on a GPU, by leaving its program for one row.
+const DRAFT_COST: f32 = 0.3;
 /// A draft must promise this much, as the estimates are rough.
 const LEAST_GAIN: f32 = 1.03;
 /// How far a measurement moves an estimate, once there have been a few.
@@ -50,7 +52,9 @@ impl Speculation {
     pub fn new(on_gpu: Option<&Shape>) -> Self {
         let typical = on_gpu.map(|shape| {
             let row = if shape.experts > 1 { EXPERT_ROW_COST } else { HOPED_ROW_COST };
-            Costs::assuming(row, Some(1.0))
+            let mut costs = Costs::assuming(row, Some(1.0));
+            costs.relative[1..].iter_mut().for_each(|cost| *cost += DRAFT_COST);
+            costs
         });
         Self { costs: Vec::new(), typical }
     }

@@ -34,10 +34,10 @@ const DECODE: &[Change] = &[
     |it| it.unit_blocks = 2,
 ];
 const PREFILL: &[Change] = &[
-    |it| it.tilings[0].warps = if it.tilings[0].warps == 8 { 4 } else { 8 },
-    |it| it.tilings.insert(0, Tiling { panels: 2, ..it.tilings[0] }),
     |it| it.tilings[0].blocks *= 2,
+    |it| it.tilings[0].warps = if it.tilings[0].warps == 8 { 4 } else { 8 },
     |it| it.tilings[0].blocks = 1,
+    |it| it.tilings.insert(0, Tiling { panels: 2, ..it.tilings[0] }),
 ];
 const HOPPER_PREFILL: &[Change] =
     &[|it| it.tilings[0] = Tiling::new(8, 2, 4), |it| it.tilings[0] = Tiling::new(8, 4, 2)];
