@@ -75,7 +75,8 @@ pub trait Backend: Send {
     /// The device, as a status line shows it.
     fn device(&self) -> String;
 
-    /// The most tokens that one call of `forward` takes, over all its spans.
+    /// The most tokens to give one call of `forward`, over all its spans. It may fall as the cache
+    /// grows, and an earlier answer is still accepted.
     fn batch_rows(&self) -> usize;
 
     /// Makes pages `0..count` usable, keeping what they hold.

@@ -70,7 +70,7 @@ impl Speculation {
         let requests: usize = rows.iter().sum();
         // A request's own chances only fall, so the best offers are a prefix of each draft.
         offers.sort_by(|a, b| b.0.total_cmp(&a.0));
-        offers.truncate(most - requests);
+        offers.truncate(most.saturating_sub(requests));
 
         if self.costs.len() <= requests {
             self.costs.resize(requests + 1, Costs::assuming(HOPED_ROW_COST, None));

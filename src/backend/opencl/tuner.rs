@@ -78,6 +78,10 @@ pub fn tune(
 impl Course<'_> {
     /// It may take half of the tuner's time.
     fn climb(&self, mut best: Tuning, changes: &[Change]) -> Result<Tuning> {
+        // A model shared with the CPU may leave the device no layers.
+        if self.steps.is_empty() {
+            return Ok(best);
+        }
         let began = Instant::now();
         let mut record = self.seconds(&best)?;
         for change in changes {
