@@ -65,6 +65,12 @@ fn untuned(path: Path, head_dim: usize) -> Tuning {
     Tuning { tuner_seconds: 0.0, ..Tuning::new(path, &device().unwrap().limits, head_dim) }
 }
 
+/// The dot path on any device. It takes the device's own subgroups where there are some, as every
+/// real one does: PoCL 7 gives wrong sums when its shuffles are made of barriers.
+fn dot_tuning(dot: Dot) -> Tuning {
+    Tuning { path: Path::Dot, dot, ..untuned(Path::Subgroup, NARROW.head_dim) }
+}
+
 /// One for each path, or the one in `MICA_OPENCL`; and another of separate launches if the best is
 /// resident.
 fn tunings(plan: &Plan) -> Vec<Tuning> {

@@ -21,12 +21,7 @@ fn kept_files(folder: &TempDir, ending: &str) -> Vec<std::path::PathBuf> {
 fn a_fast_path_that_does_not_build_or_is_wrong_is_dropped_once() {
     let Some(device) = device() else { return };
     let sound = untuned(Path::Portable, NARROW.head_dim);
-    let dot = |preamble: &str| Tuning {
-        path: Path::Dot,
-        dot: Dot::Sdot4,
-        preamble: preamble.into(),
-        ..sound.clone()
-    };
+    let dot = |preamble: &str| Tuning { preamble: preamble.into(), ..dot_tuning(Dot::Sdot4) };
     let unbuildable = dot("#define __builtin_amdgcn_sdot4 no_such_builtin");
     // It takes the bytes as unsigned.
     let wrong = dot("#define __builtin_amdgcn_sdot4(a, b, sum, clamps) \

@@ -13,7 +13,7 @@ fn every_kernel_runs_in_floats_and_in_integers() {
     let features = Features { window: false, ..Features::ALL };
     let plan = random_plan_of(shape, encoding("Q5_1"), features);
     let floats = Tuning { split_pages: 1, ..untuned(Path::Portable, shape.head_dim) };
-    let integers = Tuning { path: Path::Dot, dot: Dot::Plain, few_rows: 1, ..floats.clone() };
+    let integers = Tuning { split_pages: 1, few_rows: 1, ..dot_tuning(Dot::Plain) };
     for tuning in [floats, integers] {
         let mut backend = open(&plan, tuning);
         assert_backend_matches_twin(&plan, &mut backend, &[35, 3, 1]);
