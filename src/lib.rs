@@ -2,6 +2,7 @@
 //!
 //! Each module imports only from those declared above it; `docs/architecture.md` has the tour.
 
+pub mod exit;
 pub mod limits;
 pub mod paths;
 pub mod tls;

@@ -1,3 +1,3 @@
-fn main() -> std::process::ExitCode {
-    mica::cli::main()
+fn main() {
+    mica::exit::now(mica::cli::main())
 }

@@ -2,13 +2,13 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Options;
 use crate::config::{Config, Override};
+use crate::exit::Status;
 use crate::script::{self, Format, Input, Job, Reasoning, SavedChat, Usage};
 use crate::store::Which;
 use crate::{tools, tui};
@@ -49,7 +49,7 @@ pub struct Args {
     reasoning: Reasoning,
 }
 
-pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+pub fn run(args: Args, options: &Options) -> Result<Status> {
     let instruction = args.question.join(" ");
     let must_exist = args.resume.is_some();
     let resume = args.resume.or(args.chat).map(Which::Named).or(args.last.then_some(Which::Last));
@@ -81,7 +81,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         format: options.output,
         reasoning: args.reasoning,
     };
-    Ok(ExitCode::from(script::run(script_config(options)?, job)? as u8))
+    Ok(script::run(script_config(options)?, job)? as u8)
 }
 
 /// Whatever the settings file says, a script has tools only when its command line asks for them.

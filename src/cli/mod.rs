@@ -15,11 +15,11 @@ mod slips;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::exit::Status;
 use crate::script::Usage;
 use crate::{log, render};
 use options::Options;
@@ -62,13 +62,13 @@ enum Command {
     Man(man::Args),
 }
 
-pub fn main() -> ExitCode {
+pub fn main() -> Status {
     log::start();
     let matches = help::with_pages(Cli::command()).get_matches();
     run(&matches).unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
+            return 0;
         }
         let (activity, status) = match &error {
             error if error.is::<Usage>() => ("reading the arguments", 2),
@@ -79,11 +79,11 @@ pub fn main() -> ExitCode {
         let command = matches.subcommand_name().unwrap_or("mica");
         log::line(format_args!("`{command}` ends with status {status}"));
         let _ = writeln!(io::stderr(), "mica: {}", render::safe(&format!("{error:#}")));
-        ExitCode::from(status)
+        status
     })
 }
 
-fn run(matches: &ArgMatches) -> Result<ExitCode> {
+fn run(matches: &ArgMatches) -> Result<Status> {
     let Cli { command, ask, options } = Cli::from_arg_matches(matches)?;
     let Some(command) = command else {
         refuse_slips(matches)?;
@@ -106,7 +106,7 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         }
         Command::Man(args) => man::run(args, described()),
     }?;
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
 /// Only a person at a terminal is doubted: a script's words are always its question.

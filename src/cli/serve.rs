@@ -1,12 +1,11 @@
 //! `mica serve`.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use super::{Options, print};
 use crate::agent::Cancel;
 use crate::config::{Config, Override};
+use crate::exit::Status;
 use crate::script::{self, Ending, Usage, status};
 use crate::serve::{Listener, NeedsKey};
 
@@ -20,7 +19,7 @@ pub struct Args {
     address: Option<String>,
 }
 
-pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+pub fn run(args: Args, options: &Options) -> Result<Status> {
     let mut sources = options.sources();
     // Clients' system prompts do not belong on the server's disk.
     sources.overrides.push(Override::flag("mica serve", "engine.disk_cache", 0));
@@ -46,8 +45,8 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         let interrupted = script::interruption()?;
         print(listener.url()?)?;
         tokio::select! {
-            served = listener.serve(model, &config, status::notice) => served.map(|()| ExitCode::SUCCESS),
-            () = interrupted => Ok(ExitCode::from(Ending::Interrupted as u8)),
+            served = listener.serve(model, &config, status::notice) => served.map(|()| 0),
+            () = interrupted => Ok(Ending::Interrupted as u8),
         }
     })
 }

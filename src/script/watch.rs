@@ -1,9 +1,10 @@
 //! Noticing, from other threads, that a script should stop.
 
 use std::time::Duration;
-use std::{io, process, thread};
+use std::{io, thread};
 
 use super::Ending;
+use crate::exit;
 
 /// How long a script has to wind up after a signal. It may be stuck writing to a full pipe.
 const GRACE: Duration = Duration::from_secs(2);
@@ -16,7 +17,7 @@ pub fn signals(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
         runtime.block_on(signalled);
         thread::spawn(stop);
         thread::sleep(GRACE);
-        process::exit(Ending::Interrupted as i32)
+        exit::now(Ending::Interrupted as u8)
     });
     Ok(())
 }

@@ -8,7 +8,6 @@ use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,6 +21,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::{App, Effect, Input};
 use crate::agent::{self, Agent};
 use crate::config::{self, Config};
+use crate::exit::Status;
 use crate::store::{Chat, Store, Which};
 use crate::{log, tools};
 use recorder::Recorder;
@@ -54,7 +54,7 @@ enum Message {
 }
 
 /// Runs the TUI until the user leaves. However it ends, the terminal is restored and the chat saved.
-pub fn run(config: Config, start: Start) -> Result<ExitCode> {
+pub fn run(config: Config, start: Start) -> Result<Status> {
     ensure!(
         io::stdout().is_terminal(),
         "the chat needs a terminal; for one answer, give the question as an argument"
@@ -142,7 +142,7 @@ struct Runtime {
 }
 
 impl Runtime {
-    async fn serve(&mut self, messages: &mut UnboundedReceiver<Message>) -> Result<ExitCode> {
+    async fn serve(&mut self, messages: &mut UnboundedReceiver<Message>) -> Result<Status> {
         self.screen.enter().context("cannot set up the terminal")?;
         let sender = self.sender.clone();
         let read_on =
@@ -158,7 +158,7 @@ impl Runtime {
             }
             for effect in self.app.take_effects() {
                 if effect == Effect::Quit {
-                    return Ok(ExitCode::SUCCESS);
+                    return Ok(0);
                 }
                 self.carry_out(effect)?;
             }
@@ -186,7 +186,7 @@ impl Runtime {
     fn interpret(
         &mut self,
         message: Option<Message>,
-    ) -> Result<ControlFlow<ExitCode, (Input, Duration)>> {
+    ) -> Result<ControlFlow<Status, (Input, Duration)>> {
         Ok(ControlFlow::Continue(match message {
             None => (Input::Tick, Duration::ZERO),
             Some(Message::Input(Input::Agent(event))) => {
@@ -209,7 +209,7 @@ impl Runtime {
                 self.screen.enter()?;
                 (Input::Tick, Duration::ZERO)
             }
-            Some(Message::Signal(number)) => return Ok(ControlFlow::Break((128 + number).into())),
+            Some(Message::Signal(number)) => return Ok(ControlFlow::Break(128 + number)),
             Some(Message::Panic(text)) => bail!(bug(&text)),
         }))
     }

@@ -11,6 +11,8 @@ mod pipes;
 mod recipes;
 mod serve;
 #[cfg(unix)]
+mod stuck_driver;
+#[cfg(unix)]
 mod terminal;
 
 use std::io::{BufRead, BufReader};
