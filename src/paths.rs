@@ -36,6 +36,14 @@ pub fn log_file() -> Result<PathBuf> {
     Ok(directories.state_dir().unwrap_or(directories.data_local_dir()).join("mica.log"))
 }
 
+/// For a path that may start with `~`, and that no shell has seen.
+pub fn expand_home(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
 /// Opens `path`. If that creates it or any folder above it, they are for their owner alone.
 pub fn open_privately(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let mut folders = fs::DirBuilder::new();

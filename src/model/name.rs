@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::hub;
+use crate::paths;
 
 /// What a model's name refers to.
 pub enum Name {
@@ -18,7 +19,7 @@ impl Name {
     pub fn parse(name: &str, aliases: &BTreeMap<String, String>) -> Result<Self> {
         let alias = aliases.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
         let name = alias.map_or(name, |(_, name)| name);
-        let path = hub::expand_home(name);
+        let path = paths::expand_home(name);
         if let Ok(path) = std::path::absolute(&path).and_then(|path| path.metadata().map(|_| path))
         {
             return Ok(Self::Path(path.components().collect()));

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::text::{clean, read_text};
-use super::workspace::expand_home;
 use crate::chat::Document;
+use crate::paths::expand_home;
 
 pub fn attach(path: &Path) -> Result<Document> {
     let text = read_text(path).with_context(|| format!("cannot attach {}", path.display()))?;

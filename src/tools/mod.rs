@@ -27,4 +27,3 @@ pub use cancel::Cancel;
 pub use settings::{CommandTool, McpServer, Settings};
 pub use text::{clean, decode, read_text};
 pub use toolbox::{Listing, Toolbox};
-pub use workspace::expand_home;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::approval::Approval;
 use super::secrets::is_secret_path;
+use crate::paths::expand_home;
 
 #[derive(Clone, Debug)]
 pub(super) struct Workspace {
@@ -76,12 +77,5 @@ impl Place {
 
     pub fn approval_to_read(&self, verb: &str) -> Option<Approval> {
         self.concern.map(|_| self.approval(verb))
-    }
-}
-
-pub fn expand_home(path: &str) -> PathBuf {
-    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
     }
 }

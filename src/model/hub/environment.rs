@@ -1,10 +1,12 @@
 //! The variables that Hugging Face's own tools read, with the same precedence.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::Url;
+
+use crate::paths::expand_home;
 
 /// The first of these that is set and not empty.
 fn variable(names: &[&str]) -> Option<String> {
@@ -18,14 +20,6 @@ fn is_on(names: &[&str]) -> bool {
 
 fn path(names: &[&str]) -> Option<PathBuf> {
     variable(names).map(|path| expand_home(&path))
-}
-
-/// A path that starts with `~`, which no shell has seen.
-pub(in crate::model) fn expand_home(path: &str) -> PathBuf {
-    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
-    }
 }
 
 /// Whether the user has forbidden all requests.

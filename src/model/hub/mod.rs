@@ -19,7 +19,6 @@ use anyhow::Result;
 
 pub use download::pull;
 use environment::cache;
-pub(super) use environment::expand_home;
 pub use environment::offline;
 pub use local::{Local, find, list, unfinished};
 pub use remove::remove;

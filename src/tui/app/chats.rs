@@ -116,7 +116,7 @@ impl App {
         self.depth_in_view()?;
         let name =
             if name.is_empty() { format!("chat-{}.md", self.chat.id) } else { name.to_owned() };
-        let path = self.directory.join(crate::tools::expand_home(&name));
+        let path = self.directory.join(crate::paths::expand_home(&name));
         let text = self.chat.export(Format::of(&path));
         let written = File::create_new(&path).and_then(|mut file| {
             // Half a chat would pass for the whole, and would stand in the way of a second try.
