@@ -40,26 +40,26 @@ pub static ENCODINGS: [Encoding; 16] = {
         floats("F32", 0, Format::F32, 4),
         floats("F16", 1, Format::F16, 2),
         floats("BF16", 30, Format::Bf16, 2),
-        coded("Q4_0", 2, centred(4, 32, Half), 18, q4_0),
-        coded("Q4_1", 3, with_offsets(4, 32, Half), 20, q4_1),
-        coded("Q5_0", 6, centred(5, 32, Half), 22, q5_0),
-        coded("Q5_1", 7, with_offsets(5, 32, Half), 24, q5_1),
-        coded("Q8_0", 8, centred(8, 32, Half), 34, q8_0),
-        coded("Q2_K", 10, with_offsets(2, 16, TwoLevel), 84, q2_k),
-        coded("Q3_K", 11, centred(3, 16, TwoLevel), 110, q3_k),
-        coded("Q4_K", 12, with_offsets(4, 32, TwoLevel), 144, q4_k),
-        coded("Q5_K", 13, with_offsets(5, 32, TwoLevel), 176, q5_k),
-        coded("Q6_K", 14, centred(6, 16, TwoLevel), 210, q6_k),
-        coded("IQ4_NL", 20, Coding { levels: IQ4_LEVELS, ..centred(4, 32, Half) }, 18, q4_0),
-        coded("IQ4_XS", 23, Coding { levels: IQ4_LEVELS, ..centred(4, 32, TwoLevel) }, 136, iq4_xs),
-        coded("MXFP4", 39, Coding { levels: FP4_LEVELS, ..centred(4, 32, Exponent) }, 17, mxfp4),
+        coded("Q4_0", 2, Coding::centred(4, 32, Half), 18, q4_0),
+        coded("Q4_1", 3, Coding::with_offsets(4, 32, Half), 20, q4_1),
+        coded("Q5_0", 6, Coding::centred(5, 32, Half), 22, q5_0),
+        coded("Q5_1", 7, Coding::with_offsets(5, 32, Half), 24, q5_1),
+        coded("Q8_0", 8, Coding::centred(8, 32, Half), 34, q8_0),
+        coded("Q2_K", 10, Coding::with_offsets(2, 16, TwoLevel), 84, q2_k),
+        coded("Q3_K", 11, Coding::centred(3, 16, TwoLevel), 110, q3_k),
+        coded("Q4_K", 12, Coding::with_offsets(4, 32, TwoLevel), 144, q4_k),
+        coded("Q5_K", 13, Coding::with_offsets(5, 32, TwoLevel), 176, q5_k),
+        coded("Q6_K", 14, Coding::centred(6, 16, TwoLevel), 210, q6_k),
+        coded("IQ4_NL", 20, Coding::tabled(IQ4_LEVELS, Half), 18, q4_0),
+        coded("IQ4_XS", 23, Coding::tabled(IQ4_LEVELS, TwoLevel), 136, iq4_xs),
+        coded("MXFP4", 39, Coding::tabled(FP4_LEVELS, Exponent), 17, mxfp4),
     ]
 };
 
 impl Format {
     /// Holds every type that has two-level scales, though no file has it.
     pub const ANY_K: Self =
-        Self::Coded(Coding { offsets: true, ..centred(8, 16, Scales::TwoLevel) });
+        Self::Coded(Coding { offsets: true, ..Coding::centred(8, 16, Scales::TwoLevel) });
 
     /// The smallest that holds weights of all these formats exactly, as one matrix must.
     pub fn holding(formats: impl Iterator<Item = Self> + Clone) -> Self {
@@ -88,14 +88,6 @@ const fn coded(
         format: Format::Coded(coding),
         blocks: Blocks::Coded { bytes, unpack },
     }
-}
-
-const fn centred(bits: usize, group: usize, scales: Scales) -> Coding {
-    Coding::centred(bits, group, scales)
-}
-
-const fn with_offsets(bits: usize, group: usize, scales: Scales) -> Coding {
-    Coding { bits, group, levels: Levels::Linear { zero: 0 }, scales, offsets: true }
 }
 
 impl Encoding {

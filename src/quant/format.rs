@@ -109,6 +109,14 @@ impl Coding {
         }
     }
 
+    pub(super) const fn with_offsets(bits: usize, group: usize, scales: Scales) -> Self {
+        Self { bits, group, levels: Levels::Linear { zero: 0 }, scales, offsets: true }
+    }
+
+    pub(super) const fn tabled(levels: Levels, scales: Scales) -> Self {
+        Self { levels, ..Self::centred(4, BLOCK_COLUMNS, scales) }
+    }
+
     /// The low bits of each code, then the rest when `bits` is no power of two.
     pub fn planes(&self) -> impl Iterator<Item = Plane> + use<> {
         let low = 1 << self.bits.ilog2();
