@@ -126,15 +126,13 @@ fn open_gpu(
 
 /// `auto` does not take a GPU that its first use finds slower than the CPU.
 fn open_whole(plan: &Plan, settings: &Settings, device: &'static opencl::Device) -> Result<OpenCl> {
-    let opening = Opening::new(plan, device)?;
     let is_open_choice = settings.device == Device::Auto && device.limits.class != Class::Discrete;
-    let beats_cpu = || match is_open_choice.then(|| opening.cpu_lead()).flatten() {
-        Some(lead) => bail!("the CPU is {lead:.1} times as fast; --device opencl uses it anyway"),
-        None => Ok(()),
-    };
-    beats_cpu()?;
-    let opened = opening.open()?;
-    beats_cpu().map(|()| opened)
+    Opening::new(plan, device)?.open_if(|verdict| match verdict.cpu_lead() {
+        Some(lead) if is_open_choice => {
+            bail!("the CPU is {lead:.1} times as fast; --device opencl uses it anyway")
+        }
+        _ => Ok(()),
+    })
 }
 
 pub fn open_cpu(plan: &Arc<Plan>, settings: &Settings) -> Result<Box<dyn Backend>> {

@@ -32,21 +32,22 @@ impl<'a> Opening<'a> {
         Ok(Self { plan, device, tunings, kept: Kept::of(device)? })
     }
 
-    /// [`Verdict::cpu_lead`], once there has been a first use.
-    pub fn cpu_lead(&self) -> Option<f64> {
-        self.kept.verdict(&self.question())?.cpu_lead()
-    }
-
     /// Takes the fastest path that works. At first use, there is a notice for each that does not.
     pub fn open(&self) -> Result<OpenCl> {
+        self.open_if(|_| Ok(()))
+    }
+
+    /// `accept` may refuse the verdict. One that was kept is refused before anything is uploaded.
+    pub fn open_if(&self, accept: impl Fn(&Verdict) -> Result<()>) -> Result<OpenCl> {
         let question = self.question();
-        if let Some(verdict) = self.kept.verdict(&question)
-            && let Some(programs) = self.kept_programs(&verdict)
-        {
-            let weights = self.upload(&programs.main.layout)?;
-            let mut opened = OpenCl::new(self.device, programs, weights)?;
-            opened.pace = verdict.pace;
-            return Ok(opened);
+        if let Some(verdict) = self.kept.verdict(&question) {
+            accept(&verdict)?;
+            if let Some(programs) = self.kept_programs(&verdict) {
+                let weights = self.upload(&programs.main.layout)?;
+                let mut opened = OpenCl::new(self.device, programs, weights)?;
+                opened.pace = verdict.pace;
+                return Ok(opened);
+            }
         }
 
         let (mut opened, verdict) = self.first_use()?;
@@ -60,7 +61,7 @@ impl<'a> Opening<'a> {
         if let Err(error) = kept.and_then(|()| self.kept.keep_verdict(&question, &verdict)) {
             opened.notices.push(format!("The kernels will be built again next time: {error:#}."));
         }
-        Ok(opened)
+        accept(&verdict).map(|()| opened)
     }
 
     /// Everything that a verdict depends on, besides the device and its driver.

@@ -76,7 +76,8 @@ fn the_tuner_leaves_a_program_that_is_right_and_a_verdict() {
     assert_eq!(verdict.one_row.as_ref().unwrap().few_rows, 1);
     assert!(verdict.pace.row_seconds > 0.0 && verdict.pace.key_seconds > 0.0);
     assert_eq!(verdict.time_against_cpu.is_some(), device.limits.class != Class::Discrete);
-    assert_eq!(opening.cpu_lead(), verdict.cpu_lead());
+    let refused = opening.open_if(|seen| Err(anyhow::anyhow!("{seen:?}")));
+    assert_eq!(refused.err().unwrap().to_string(), format!("{verdict:?}"));
     assert_eq!(kept_files(&folder, "bin").len(), 2);
 }
 
