@@ -88,7 +88,7 @@ impl Tuning {
             path,
             lanes: hardware.lanes,
             subgroup_width: hardware.subgroup_width,
-            // AMD's and NVIDIA's integrated GPUs read their own share of the memory faster.
+            // AMD's and NVIDIA's integrated GPUs have memory set aside for them, and get a copy.
             shares_weights: limits.class != Class::Discrete
                 && matches!(hardware.architecture, Architecture::Intel | Architecture::Other),
             ..portable.clone()
