@@ -52,7 +52,7 @@ fn wait_until_entered(home: &Home) {
 fn a_model_that_cannot_be_had_is_an_error_and_no_crash() {
     let (home, hub) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let mut command = with_stuck_driver(&home);
-    command.env_remove("HF_HUB_OFFLINE");
+    command.env_remove("HF_HUB_OFFLINE").env("NO_PROXY", "127.0.0.1");
     command.env("HF_ENDPOINT", format!("http://{}", hub.local_addr().unwrap()));
     let mut mica = Running::start(command, &["--no-stdin", "-m", "no/model", "q"]);
 
