@@ -66,7 +66,8 @@ fn untuned(path: Path, head_dim: usize) -> Tuning {
 }
 
 /// The dot path on any device. It takes the device's own subgroups where there are some, as every
-/// real one does: PoCL 7 gives wrong sums when its shuffles are made of barriers.
+/// real one does. PoCL 7 miscompiles its shuffles when they are made of barriers: they are right
+/// with the optimiser off, with `POCL_WORK_GROUP_METHOD=cbs`, or with the read made `volatile`.
 fn dot_tuning(dot: Dot) -> Tuning {
     Tuning { path: Path::Dot, dot, ..untuned(Path::Subgroup, NARROW.head_dim) }
 }
