@@ -3,7 +3,11 @@
 mod client;
 mod stdio;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode};
 use serde_json::Value;
@@ -22,6 +26,8 @@ pub(super) struct Connection {
     name: String,
     client: Client,
     process: Option<Process>,
+    /// Whether a call has found it gone, which `client` may not say until some seconds later.
+    has_hung_up: Arc<AtomicBool>,
     /// Each is named after the server, so that none can stand in for another tool.
     pub tools: Vec<ToolSpec>,
 }
@@ -50,7 +56,13 @@ impl Connection {
             Err(error) if limits.cancel.is_cancelled() => return Err(error),
             Err(error) => bail!("{}{}", explain_start(&error), last_words(process.as_ref())),
         };
-        let mut connection = Self { name: name.into(), client, process, tools: Vec::new() };
+        let mut connection = Self {
+            name: name.into(),
+            client,
+            process,
+            has_hung_up: Arc::default(),
+            tools: Vec::new(),
+        };
         let listed = connection.update_tools(limits);
         listed.map_err(|error| anyhow!("{error:#}{}", connection.last_words()))?;
         Ok(connection)
@@ -74,7 +86,7 @@ impl Connection {
     }
 
     pub fn is_alive(&self) -> bool {
-        !self.client.is_transport_closed()
+        !self.has_hung_up.load(Ordering::Relaxed) && !self.client.is_transport_closed()
     }
 
     /// They are for the user alone, since a server may log its keys.
@@ -92,10 +104,14 @@ impl Connection {
         };
         let arguments = call.arguments.as_object().cloned().unwrap_or_default();
         let request = CallToolRequestParams::new(tool).with_arguments(arguments);
-        let peer = self.client.peer().clone();
+        let (peer, has_hung_up) = (self.client.peer().clone(), Arc::clone(&self.has_hung_up));
         // Dropping the request tells the server that it is cancelled.
         Action::changing(approval, move |limits| {
-            limits.wait(async { text_of(&peer.call_tool(request).await.map_err(explain)?) })
+            let answer = limits.wait(async { Ok(peer.call_tool(request).await) })?;
+            if let Err(ServiceError::TransportClosed) = answer {
+                has_hung_up.store(true, Ordering::Relaxed);
+            }
+            text_of(&answer.map_err(explain)?)
         })
     }
 }

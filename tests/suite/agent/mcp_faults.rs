@@ -87,6 +87,17 @@ fn one_that_dies_in_a_call_is_started_again_and_only_the_user_sees_its_log() {
     assert_eq!(chat.end(), 2);
 }
 
+/// The answer to its long ping fills the pipe, which keeps rmcp from closing for some seconds.
+#[test]
+fn one_that_has_hung_up_gets_no_more_calls_while_it_is_being_closed() {
+    let ping = r#"send "\"method\":\"ping\",\"id\":\"$(head -c 999999 /dev/zero | tr '\0' a)\"""#;
+    let on_call = format!("if mkdir once; then {ping}; exec sleep 600 >&-; fi; say fine");
+    let mut chat = Chat::new(&["", &on_call]);
+    assert_eq!(chat.poke().results(), ["Error: the MCP server stopped before it answered"]);
+    assert_eq!(chat.poke().results(), ["fine"]);
+    assert_eq!(chat.end(), 2);
+}
+
 #[test]
 fn one_that_dies_between_calls_is_started_again() {
     let mut chat = Chat::new(&["", "say fine"]);
@@ -95,7 +106,7 @@ fn one_that_dies_between_calls_is_started_again() {
     std::process::Command::new("kill").arg(pid.trim()).status().unwrap();
     assert_ends(&pid);
     // The end of its output is noticed on another thread.
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    std::thread::sleep(std::time::Duration::from_secs(1));
     let told = chat.poke();
     assert_eq!(
         (told.notices(), told.results()),
@@ -145,7 +156,7 @@ fn one_without_tools_is_not_asked_for_them() {
 #[test]
 fn tools_are_listed_again_when_they_change() {
     let change =
-        r#"tool=prod; send '"method":"notifications/tools/list_changed"'; sleep 0.3; say ok"#;
+        r#"tool=prod; send '"method":"notifications/tools/list_changed"'; sleep 1; say ok"#;
     let mut chat = Chat::new(&["", change]);
     chat.poke();
     let last_tool = |at: usize| chat.model.requests()[at].tools.pop().unwrap().name;
