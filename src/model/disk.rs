@@ -8,13 +8,22 @@ use anyhow::{Context, Result};
 
 use super::progress::Meter;
 
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a process that another thread is starting shares the file for a while.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 /// Takes the lock at `path`, which lasts as long as the result. While another process holds it, the
 /// user can still cancel.
-pub fn lock(path: &Path, meter: &mut Meter) -> Result<File> {
+pub fn lock(path: &Path, meter: &mut Meter) -> Result<Lock> {
     let file = open_lock(path).with_context(|| format!("cannot write {}", path.display()))?;
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(file),
+            Ok(()) => return Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => meter.reach(meter.done())?,
             Err(error) => return Err(error).context(format!("cannot lock {}", path.display())),
         }
@@ -23,8 +32,8 @@ pub fn lock(path: &Path, meter: &mut Meter) -> Result<File> {
 }
 
 /// As [`lock`], if no other process holds it.
-pub fn try_lock(path: &Path) -> Option<File> {
-    open_lock(path).ok().filter(|file| file.try_lock().is_ok())
+pub fn try_lock(path: &Path) -> Option<Lock> {
+    open_lock(path).ok().filter(|file| file.try_lock().is_ok()).map(Lock)
 }
 
 fn open_lock(path: &Path) -> std::io::Result<File> {
