@@ -94,5 +94,7 @@ fn engines_that_evict_each_others_files_give_right_replies_within_the_limit() {
         }
     });
     run(0);
-    assert_eq!((run(0), files(folder.path()).len()), (4 * 32, 10));
+    assert_eq!(run(0), 4 * 32);
+    // Two that trim at once may remove more than they had to.
+    assert!(files(folder.path()).len() <= 10);
 }
