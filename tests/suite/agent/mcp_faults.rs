@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -44,6 +45,15 @@ impl Chat {
         self.note("heard").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Waits for the first such message, since a notification is sent from another thread.
+    fn hears(&self, method: &str) -> Value {
+        let found = (0..300).find_map(|attempt| {
+            std::thread::sleep(Duration::from_millis(attempt.min(100)));
+            self.heard().into_iter().find(|message| message["method"] == method)
+        });
+        found.unwrap_or_else(|| panic!("no {method} in {:?}", self.heard()))
+    }
+
     /// No server outlives the chat. Gives how many were started.
     fn end(self) -> usize {
         let pids = self.note("pids");
@@ -68,9 +78,8 @@ fn a_call_that_hangs_is_cancelled_and_the_next_one_works() {
     let mut chat = Chat::new(&["", "[ -e once ] && say fine; touch once"]);
     assert_eq!(chat.poke().results(), ["Error: stopped by the time limit of 3 s"]);
     assert_eq!(chat.poke().results(), ["fine"]);
-    let heard = chat.heard();
-    let find = |method| heard.iter().find(|message| message["method"] == method).unwrap();
-    assert_eq!(find("notifications/cancelled")["params"]["requestId"], find("tools/call")["id"]);
+    let cancelled = chat.hears("notifications/cancelled");
+    assert_eq!(cancelled["params"]["requestId"], chat.hears("tools/call")["id"]);
     assert_eq!(chat.end(), 1);
 }
 
@@ -106,7 +115,7 @@ fn one_that_dies_between_calls_is_started_again() {
     std::process::Command::new("kill").arg(pid.trim()).status().unwrap();
     assert_ends(&pid);
     // The end of its output is noticed on another thread.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(1));
     let told = chat.poke();
     assert_eq!(
         (told.notices(), told.results()),
