@@ -17,6 +17,8 @@ use crate::tools::workspace::Workspace;
 pub(super) const GRACE: Duration = Duration::from_millis(500);
 /// How much of the end of its stderr explains a server's failure.
 const LAST_WORDS_BYTES: usize = 2000;
+/// How long that may take to arrive on a busy machine. The wait ends when the server's stderr does.
+const LAST_WORDS_WAIT: Duration = Duration::from_secs(2);
 
 /// It is killed, with all that it started, when this is dropped.
 pub(super) struct Process {
@@ -49,7 +51,7 @@ impl Process {
     pub fn last_words(&self) -> String {
         let mut stderr = self.stderr.clone();
         let closed = async { while stderr.changed().await.is_ok() {} };
-        _ = RUNTIME.block_on(async { timeout(GRACE, closed).await });
+        _ = RUNTIME.block_on(async { timeout(LAST_WORDS_WAIT, closed).await });
         format!("\n{}", String::from_utf8_lossy(&self.stderr.borrow()).trim()).trim_end().into()
     }
 
