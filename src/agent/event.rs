@@ -62,10 +62,10 @@ impl Event {
 
     /// The part of a reply that this is, if any.
     pub fn piece(&self) -> Option<Piece> {
-        match self.clone() {
-            Self::Reasoning { text } => Some(Piece::Reasoning(text)),
-            Self::Text { text } => Some(Piece::Text(text)),
-            Self::ToolCall(call) => Some(Piece::Call(call)),
+        match self {
+            Self::Reasoning { text } => Some(Piece::Reasoning(text.clone())),
+            Self::Text { text } => Some(Piece::Text(text.clone())),
+            Self::ToolCall(call) => Some(Piece::Call(call.clone())),
             _ => None,
         }
     }
