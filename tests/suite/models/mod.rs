@@ -94,16 +94,9 @@ fn after_shell(
     setup: &str,
     command: &std::process::Command,
 ) -> std::process::Command {
-    let mut wrapped = std::process::Command::new(shell[0]);
+    let mut wrapped = crate::support::program(shell[0], command);
     wrapped.args(&shell[1..]).args(["-c", &format!("{setup} && exec \"$@\""), "-"]);
     wrapped.arg(command.get_program()).args(command.get_args());
-    wrapped.current_dir(command.get_current_dir().unwrap());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => wrapped.env(name, value),
-            None => wrapped.env_remove(name),
-        };
-    }
     wrapped
 }
 

@@ -55,3 +55,17 @@ impl Home {
         self.command().into()
     }
 }
+
+/// Another program, with the variables and the folder of `like`.
+#[cfg(unix)]
+pub fn program(name: impl AsRef<std::ffi::OsStr>, like: &Command) -> Command {
+    let mut command = Command::new(name);
+    command.current_dir(like.get_current_dir().unwrap());
+    for (name, value) in like.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
+}

@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use mica::model::hub;
 
 pub use home::Home;
+#[cfg(unix)]
+pub use home::program;
 pub use mica::backend::specimen::{Features, Noise, random_matrix, random_plan, random_plan_of};
 pub use plans::{NARROW, encoding, tokens};
 pub use tiny::{tiny_gguf_contents, tiny_granite, tiny_granite_gguf};

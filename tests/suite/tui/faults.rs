@@ -14,9 +14,9 @@ use mica::store::{Chat, Ending, Store, Turn, Which};
 use rusqlite::Connection;
 
 use super::store::talk;
-use super::terminal::{program, saved, start};
+use super::terminal::{saved, start};
 use crate::scripts::mock::Mock;
-use crate::support::Noise;
+use crate::support::{Noise, program};
 
 const KILLS: usize = 100;
 /// Names the file that a second copy of a test is to write until it is killed.

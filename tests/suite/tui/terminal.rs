@@ -11,7 +11,7 @@ use vt100::{Color, MouseProtocolMode, Screen};
 
 use crate::scripts::mock::Mock;
 use crate::support::pty::Pty;
-use crate::support::{Home, tiny_granite};
+use crate::support::{Home, program, tiny_granite};
 
 pub fn start(command: &Command) -> Pty {
     let mut pty = Pty::start(command);
@@ -46,14 +46,6 @@ fn assert_restored(pty: &mut Pty) {
 
 pub fn saved(home: &Home) -> String {
     String::from_utf8(home.mica().args(["chats", "show"]).output().unwrap().stdout).unwrap()
-}
-
-/// Another program, with the variables and the folder of `like`.
-pub fn program(name: impl AsRef<std::ffi::OsStr>, like: &Command) -> Command {
-    let mut command = Command::new(name);
-    command.envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.current_dir(like.get_current_dir().unwrap());
-    command
 }
 
 #[test]
