@@ -1,8 +1,9 @@
 // Reading a block of any format. A lane always takes two adjacent rows: `.x` or `.lo` is the even
-// one. The two conversions come from the vendor file.
+// one. What is only declared here comes from the vendor file.
 
 INLINE float2 half_to_floats(uint pair);
 INLINE float2 bytes_to_floats(uint pair);
+INLINE uint select_bits(uint clear, uint set, uint mask);
 
 INLINE uint2 words(Unit unit, uint pair, uint word) {
     return LOAD(uint2, unit.blocks, word * WORD_BYTES + 8 * pair);
@@ -12,8 +13,10 @@ INLINE uint low_bits(const Format format) {
     return format.bits == 8 ? 8 : format.bits >= 4 ? 4 : 2;
 }
 
-// How far up their bytes a slice's codes lie.
-INLINE uint code_shift(const Format format, uint slice) { return slice * low_bits(format) % 8; }
+// How far up their bytes the codes of slice `2 * part + side` lie.
+INLINE uint code_shift(const Format format, uint part, uint side) {
+    return 2 * part * low_bits(format) % 8 + side * low_bits(format) % 8;
+}
 
 // The words that hold a slice's codes, as they are stored.
 typedef struct {
@@ -26,19 +29,23 @@ INLINE Planes planes_of(const Format format, Unit unit, uint pair, uint slice) {
                     high ? words(unit, pair, low + slice * high / 8) : (uint2)0};
 }
 
-// The four codes of a slice, each `code_shift` bits up from its byte, among other bits. The high
-// plane's are turned to lie next above the low one's, which may be in the byte after.
-INLINE uint2 shifted_codes(const Format format, Planes planes, uint slice) {
-    const uint low = low_bits(format), high = format.bits - low, shift = code_shift(format, slice);
+// The four codes of slice `2 * part + side` among other bits, `raise` bits above `code_shift`. The
+// high plane's are turned to lie next above the low one's, which may be in the byte after.
+INLINE uint2 shifted_codes(const Format format, Planes planes, uint part, uint side, uint raise) {
+    const uint low = low_bits(format), high = format.bits - low;
     if (high == 0) return planes.low;
-    return bitselect(rotate(planes.high, (uint2)(shift + low - slice * high % 8)), planes.low,
-                     (uint2)(0x01010101u * ((1u << low) - 1) << shift));
+    uint shift = code_shift(format, part, side) + raise, mask = 0x01010101u * ((1u << low) - 1)
+                                                                << shift;
+    uint2 lows = planes.low << raise,
+          highs = rotate(planes.high, (uint2)(shift + low - side * high - 2 * part * high % 8));
+    return (uint2)(select_bits(highs.x, lows.x, mask), select_bits(highs.y, lows.y, mask));
 }
 
-// The four codes of a slice, one to a byte.
-INLINE uint2 codes(const Format format, Unit unit, uint pair, uint slice) {
-    uint2 shifted = shifted_codes(format, planes_of(format, unit, pair, slice), slice);
-    uint shift = code_shift(format, slice);
+// The same codes, one to a byte.
+INLINE uint2 codes(const Format format, Unit unit, uint pair, uint part, uint side) {
+    Planes planes = planes_of(format, unit, pair, 2 * part + side);
+    uint2 shifted = shifted_codes(format, planes, part, side, 0);
+    uint shift = code_shift(format, part, side);
     shifted = format.bits == low_bits(format) ? shifted >> shift : rotate(shifted, (uint2)-shift);
     return shifted & 0x01010101u * ((1u << format.bits) - 1);
 }
@@ -125,7 +132,7 @@ INLINE float level(const Format format, uint code) {
 INLINE float4 two_levels(const Format format, Unit unit, uint pair, uint part, uint side,
                          uint far) {
     if (format.type != CODED) return float_columns(format, unit, pair, 8 * side + 4 * far + part);
-    uint2 packed = codes(format, unit, pair, 2 * part + side) >> 8 * far;
+    uint2 packed = codes(format, unit, pair, part, side) >> 8 * far;
     return (float4)(level(format, packed.x), level(format, packed.x >> 16), level(format, packed.y),
                     level(format, packed.y >> 16));
 }
@@ -146,7 +153,7 @@ INLINE float2 two_weights(const Format format, Unit unit, uint row, uint part, u
         float4 both = two_levels(format, unit, pair, part, side, far);
         return row % 2 ? both.hi : both.lo;
     }
-    uint2 both = codes(format, unit, pair, 2 * part + side);
+    uint2 both = codes(format, unit, pair, part, side);
     uint packed = (row % 2 ? both.y : both.x) >> 8 * far;
     float4 factors = (float4)(scales(format, unit, pair, side), offsets(format, unit, pair, side));
     float2 own = row % 2 ? factors.yw : factors.xz;
