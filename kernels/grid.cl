@@ -18,6 +18,11 @@ INLINE uint step_item(void) {
 }
 INLINE uint step_items(void) { return get_num_groups(0) * STEP_ITEMS; }
 
+// Whether a step of this kind can end at a barrier. The host's `link_steps` says which do.
+INLINE bool may_meet(const Kind kind) {
+    return !RELAYS || kind.operation == EMBED || kind.ending == HEADS;
+}
+
 #if RESIDENT
 
 typedef struct {
@@ -33,8 +38,6 @@ typedef struct {
 #endif
 } Grid;
 
-INLINE void give_up(const Grid *grid) { atomic_or(grid->memory.tables, GAVE_UP); }
-
 INLINE global const uchar *matrix_of(const Grid *grid, Step step) {
     global const uchar *low = step.arena & 1 ? grid->arenas[1] : grid->arenas[0];
     global const uchar *high = step.arena & 1 ? grid->arenas[3] : grid->arenas[2];
@@ -44,24 +47,29 @@ INLINE global const uchar *matrix_of(const Grid *grid, Step step) {
 // Tells the other groups that this one has written its share of a step.
 INLINE void arrive(Grid *grid) {
     sync_step();
-    grid->arrivals += get_num_groups(0);
+    grid->arrivals += RESIDENT_GROUPS;
     grid->has_met = false;
     if (item() != 0) return;
     signal_groups(grid->memory.tables);
     *grid->is_holding = false;
 }
 
-// Waits until every group has arrived. Each step does so once, as late as it can. It is also the
-// sync that frees the local memory of the step before.
-INLINE void await_inputs(Grid *grid) {
-    if (!grid) return;
+// Waits until every group has arrived.
+INLINE void await_groups(Grid *grid) {
     if (item() == 0 && !grid->has_met) {
         uint spins = 0;
         while (observe_groups(grid->memory.tables) < grid->arrivals)
-            if (++spins > SPIN_LIMIT) give_up(grid);
+            if (++spins > SPIN_LIMIT) post_word(grid->memory.tables, GAVE_UP);
     }
     grid->has_met = true;
     sync_step();
+}
+
+// Each step calls this once, as late as it can. It is also the sync that frees the local memory of
+// the step before. A launch that relays has passed its few barriers by then.
+INLINE void await_inputs(Grid *grid) {
+    if (grid && RELAYS) sync_step();
+    else if (grid) await_groups(grid);
 }
 
 #else
@@ -132,7 +140,7 @@ INLINE void feed_step(const Kind kind, Memory memory, global const uchar *matrix
     const uint together = apart ? 1 : warps_in_tile(kind);
     const bool leads = lane() % warps_in_sum(kind) % together == 0;
     ROLLED_FOR (uint index = first_job(kind); index < job_count(kind, memory);
-                index += get_num_groups(0)) {
+                index += RESIDENT_GROUPS) {
         Run run = run_of(kind, matrix, job_of(kind, memory, index), lane(), routes);
         ROLLED_FOR (uint i = 0; i < longest_run(kind);
                     i++, run.unit += warps_in_tile(kind), next_slot(grid)) {

@@ -29,7 +29,7 @@ INLINE uint job_count(const Kind kind, Memory memory) {
 // side by side. Its jobs go to the groups that the other leaves idle, short of the last, which
 // attend.
 INLINE uint first_job(const Kind kind) {
-    uint groups = get_num_groups(0), from_top = groups - 1 - get_group_id(0);
+    const uint groups = RESIDENT_GROUPS, from_top = groups - 1 - get_group_id(0);
     return kind.first == 0      ? get_group_id(0)
            : groups <= KV_HEADS ? from_top
                                 : from_top + (from_top < KV_HEADS ? groups : 0) - KV_HEADS;

@@ -16,15 +16,17 @@ INLINE void attend_few(const Kind kind, Step step, Memory memory, local AttendLo
 #if RESIDENT
     // The last groups go first: they had the least of the step before, so they can prepare
     // meanwhile.
-    uint jobs = attend_job_count(kind, memory), first = get_num_groups(0) - 1 - get_group_id(0);
+    uint jobs = attend_job_count(kind, memory), first = RESIDENT_GROUPS - 1 - get_group_id(0);
     if (first >= jobs) await_inputs(grid);
     // Waiting again for a later job returns at once, and is the sync that frees the local memory.
-    for (uint index = first; index < jobs; index += get_num_groups(0))
+    for (uint index = first; index < jobs; index += RESIDENT_GROUPS)
         attend_keys(kind, false, step, memory, attend_job(kind, memory, index), shared, grid);
     if (key_splits(kind, memory) > 1) {
-        arrive(grid);
-        await_inputs(grid);
-        merge_splits(kind, false, memory);
+        if (!RELAYS) {
+            arrive(grid);
+            await_groups(grid);
+        }
+        merge_splits(kind, false, step, memory);
     }
 #endif
 }
@@ -92,7 +94,7 @@ INLINE void run_step(const Kind kind, Step step, Memory memory, global const uch
 
 #define MERGE_KERNEL(number, rows, many)                         \
     KERNEL(FEW_WARPS) merge_##rows##_##number(STEP_PARAMETERS) { \
-        merge_splits(KIND(number), many, MEMORY);                \
+        merge_splits(KIND(number), many, step, MEMORY);          \
     }
 
 #ifdef WANTS_resident
@@ -109,10 +111,34 @@ INLINE uint step_after(Batch batch, uint step) {
     return step + 1 == batch.leading_steps ? STEP_COUNT - 1 : step + 1;
 }
 
-#define RUN_CASE(number)                                                                    \
-    case number:                                                                            \
-        run_step(KIND(number), step, memory, matrix_of(&grid, step), &shared->step, &grid); \
-        break;
+INLINE void note_time(const Grid *grid) {
+    if (grid->memory.batch.timed && item() == 0 && get_group_id(0) == 0)
+        SCRATCH(uint, grid->memory, TIMES)[grid->step] = nanoseconds();
+}
+
+// Runs the grid's step and moves on. Gives the next one's kind, or UINT_MAX after the last.
+INLINE uint run_next(const Kind kind, local StepLocal *shared, Grid *grid) {
+    const Step step = STEPS[grid->step];
+    uint next = step_after(grid->memory.batch, grid->step),
+         next_kind = next < STEP_COUNT ? STEPS[next].kind : UINT_MAX;
+    note_time(grid);
+    Memory memory = grid->memory;
+    memory.input_at = step.input_at;
+    memory.output_at = step.output_at;
+    run_step(kind, step, memory, matrix_of(grid, step), shared, grid);
+    // It is followed here, since a trial goes on to the logits from an earlier layer.
+    if (kind.ending == RESIDUAL) grid->memory.residual_at = step.output_at;
+    if (may_meet(kind) && step.meets) {
+        arrive(grid);
+        if (RELAYS) await_groups(grid);
+    }
+    grid->step = next;
+    return next_kind;
+}
+
+// Kinds are numbered in the order of the plan, so each mostly falls through to the next.
+#define RUN_IF_NEXT(number) \
+    if (kind == number) kind = run_next(KIND(number), &shared->step, &grid);
 
 #define FEED_CASE(number)                                                                    \
     case number:                                                                             \
@@ -140,28 +166,16 @@ resident(MEMORY_PARAMETERS, global const uchar *arena0, global const uchar *aren
 #endif
     if (batch.rows == 0) {
         arrive(&grid);
-        await_inputs(&grid);
+        await_groups(&grid);
         return;
     }
 #if RELAYS
     clear_next_relay(MEMORY);
 #endif
-    // It is followed here, since a trial goes on to the logits from an earlier layer.
-    uint residual_at = 0;
-    for (; grid.step < STEP_COUNT; grid.step = step_after(batch, grid.step)) {
-        const Step step = STEPS[grid.step];
-        if (batch.timed && get_global_id(0) == 0)
-            SCRATCH(uint, MEMORY, TIMES)[grid.step] = nanoseconds();
-        Memory memory = MEMORY;
-        memory.residual_at = residual_at;
-        memory.input_at = step.input_at;
-        memory.output_at = step.output_at;
-        switch (step.kind) { EACH_KIND(RUN_CASE) }
-        if (step.writes_residual) residual_at = step.output_at;
-        if (step.meets) arrive(&grid);
+    for (uint kind = 0; kind != UINT_MAX;) {
+        EACH_KIND(RUN_IF_NEXT)
     }
-    if (batch.timed && get_global_id(0) == 0)
-        SCRATCH(uint, MEMORY, TIMES)[STEP_COUNT] = nanoseconds();
+    note_time(&grid);
 }
 
 #endif

@@ -60,10 +60,9 @@ typedef struct {
 typedef struct {
     ulong weights;  // bytes into the arena
     uint arena, kind, layer;
-    uint norm, bias;  // floats into the vectors
-    uint meets;       // the groups of a resident launch meet at a barrier after it
-    uint input_at, output_at, writes_residual;  // see relay.cl
-    uint padding;
+    uint norm, bias;           // floats into the vectors
+    uint meets;                // the groups of a resident launch meet at a barrier after it
+    uint input_at, output_at;  // see relay.cl
 } Step;
 
 typedef struct {
@@ -123,7 +122,7 @@ INLINE Row row_of(Memory memory, uint row) {
 
 // The logits are made only for the outputs, so that step numbers its rows among them.
 INLINE uint rows_in(const Kind kind, Memory memory) {
-    return kind.ending == LOGITS ? memory.batch.outputs : memory.batch.rows;
+    return kind.ending == LOGITS ? memory.batch.outputs : RELAYS ? 1 : memory.batch.rows;
 }
 
 INLINE uint batch_row(const Kind kind, Memory memory, uint row) {

@@ -37,25 +37,9 @@ INLINE void pass_halves(global uint *to, uint pair) {
     post_word(to, pair | (pair & 0xffff ? 0 : 0x8000) | (pair >> 16 ? 0 : 0x80000000u));
 }
 
-INLINE bool has_gap(const bool of_halves, uint4 words) {
-    if (!of_halves) return min(min(words.x, words.y), min(words.z, words.w)) == 0;
-    // Only a zero gains a top bit when one is taken from it.
-    uint4 borrows = (words - 0x00010001u) & ~words;
-    return ((borrows.x | borrows.y | borrows.z | borrows.w) & 0x80008000u) != 0;
-}
-
 INLINE bool keeps_waiting(Memory memory, uint spins) {
-    if (spins % 256 != 0) return true;
-    if (spins > SPIN_LIMIT) atomic_or(memory.tables, GAVE_UP);
-    return !(observe_groups(memory.tables) & GAVE_UP);
-}
-
-// `seen` is what `peek_floats` gave earlier.
-INLINE float2 settled_floats(Memory memory, global const float2 *at, float2 seen) {
-    for (uint spins = 1; has_gap(false, as_uint2(seen).xyxy) && keeps_waiting(memory, spins);
-         spins++)
-        seen = peek_floats(at);
-    return seen;
+    if (spins > SPIN_LIMIT) post_word(memory.tables, GAVE_UP);
+    return spins % 256 != 0 || !(observe_groups(memory.tables) & GAVE_UP);
 }
 
 #else
@@ -65,29 +49,44 @@ INLINE float2 settled_floats(Memory memory, global const float2 *at, float2 seen
 INLINE void pass_floats(global float2 *to, float2 values) { *to = values; }
 INLINE void pass_half(global ushort *to, ushort bits) { *to = bits; }
 INLINE void pass_halves(global uint *to, uint pair) { *to = pair; }
-INLINE bool has_gap(const bool of_halves, uint4 words) { return false; }
 INLINE bool keeps_waiting(Memory memory, uint spins) { return false; }
-INLINE float2 settled_floats(Memory memory, global const float2 *at, float2 seen) { return seen; }
 #define peek_floats(at) (*(at))
 #define peek_words(at) (*(at))
 
 #endif
 
+INLINE bool lacks_float(uint4 words) {
+    return min(min(words.x, words.y), min(words.z, words.w)) == 0;
+}
+
+INLINE bool lacks_half(uint4 words) {
+    // Only a zero gains a top bit when one is taken from it.
+    uint4 borrows = (words - 0x00010001u) & ~words;
+    return ((borrows.x | borrows.y | borrows.z | borrows.w) & 0x80008000u) != 0;
+}
+
+// Repeats its statement, which peeks again, until nothing is missing or the launch has given up.
+#define WHILE_MISSING(is_missing, memory) \
+    for (uint spins = 1; RELAYS && (is_missing) && keeps_waiting(memory, spins); spins++)
+
 // A work-item's share of `count` vectors that the group reads together.
 #define EACH_SHARE(i, at, count) \
     UNROLLED_FOR (uint i = 0, at = item(); i < CEIL_DIV(count, STEP_ITEMS); i++, at += STEP_ITEMS)
 
-// A share is zero past the end.
-INLINE void take_shares(const bool of_halves, const uint count, Memory memory,
-                        global const uint4 *from, uint4 *shares) {
-    EACH_SHARE (i, at, count) shares[i] = at < count ? peek_words(from + at) : 0;
-    for (uint spins = 1;; spins++) {
-        bool is_whole = true;
-        EACH_SHARE (i, at, count) is_whole &= at >= count || !has_gap(of_halves, shares[i]);
-        if (is_whole || !keeps_waiting(memory, spins)) return;
+INLINE bool is_among(uint at, const uint count) { return count % STEP_ITEMS == 0 || at < count; }
+
+INLINE bool lacks_share(const uint count, const uint4 *shares) {
+    bool lacks = false;
+    EACH_SHARE (i, at, count) lacks |= is_among(at, count) && lacks_float(shares[i]);
+    return lacks;
+}
+
+// The vectors are of floats. A share is zero past the end.
+INLINE void take_shares(const uint count, Memory memory, global const uint4 *from, uint4 *shares) {
+    EACH_SHARE (i, at, count) shares[i] = is_among(at, count) ? peek_words(from + at) : 0;
+    WHILE_MISSING (lacks_share(count, shares), memory)
         EACH_SHARE (i, at, count)
-            if (at < count && has_gap(of_halves, shares[i])) shares[i] = peek_words(from + at);
-    }
+            if (is_among(at, count) && lacks_float(shares[i])) shares[i] = peek_words(from + at);
 }
 
 INLINE global ushort *input_of(const Kind kind, Memory memory) {

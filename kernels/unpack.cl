@@ -34,10 +34,11 @@ INLINE Planes planes_of(const Format format, Unit unit, uint pair, uint slice) {
 INLINE uint2 shifted_codes(const Format format, Planes planes, uint part, uint side, uint raise) {
     const uint low = low_bits(format), high = format.bits - low;
     if (high == 0) return planes.low;
-    uint shift = code_shift(format, part, side) + raise, mask = 0x01010101u * ((1u << low) - 1)
-                                                                << shift;
-    uint2 lows = planes.low << raise,
-          highs = rotate(planes.high, (uint2)(shift + low - side * high - 2 * part * high % 8));
+    // What depends on the part is kept apart, so that a compiler sees when two sides' turns agree.
+    uint part_shift = code_shift(format, part, 0), side_shift = code_shift(format, 0, side) + raise,
+         turn = (part_shift - 2 * part * high % 8) + (side_shift + low - side * high),
+         mask = 0x01010101u * ((1u << low) - 1) << side_shift << part_shift;
+    uint2 lows = planes.low << raise, highs = rotate(planes.high, (uint2)turn);
     return (uint2)(select_bits(highs.x, lows.x, mask), select_bits(highs.y, lows.y, mask));
 }
 

@@ -37,8 +37,11 @@ INLINE uint first_visible(const Kind kind, uint position) {
     return kind.window ? sub_sat(position + 1, kind.window) : 0;
 }
 
+// A row's own key is not yet in the cache when it is relayed.
+INLINE uint cached_end(uint position) { return RELAYS ? position : position + 1; }
+
 INLINE bool is_visible(const Kind kind, uint position, uint key) {
-    return key <= position && key >= first_visible(kind, position);
+    return key < cached_end(position) && key >= first_visible(kind, position);
 }
 
 INLINE uint key_splits(const Kind kind, Memory memory) {
@@ -71,36 +74,34 @@ INLINE global const ushort *job_page(Memory memory, Step step, AttendJob job, ui
     return cached_keys(memory, memory.tables[job.tile.pages_at + page], step.layer, job.key_head);
 }
 
+// With no keys the total is zero, and so is the mean.
 INLINE Attended attended(float2 sum, float peak, float total) {
-    return total == 0 ? (Attended){(float2)0, NO_WEIGHT}
-                      : (Attended){sum * native_recip(total), peak + native_log2(total)};
+    total = fmax(total, FLT_MIN);
+    return (Attended){sum * native_recip(total), peak + native_log2(total)};
 }
 
-// Merges shares, loading `at_once` at a time. Their means are f16 pairs, HEAD_DIM / 2 times as far
-// apart as their weights.
-INLINE Attended merge_shares(const uint at_once, uint shares, Bytes means, Bytes weights,
-                             uint stride) {
+// The bits of an `Attended`, with its mean as two f16s.
+typedef uint2 Share;
+
+// It has no weight, and no word that a relay would take for missing.
+#define NO_SHARE ((Share)(0x8000, as_uint(-INFINITY)))
+
+INLINE Attended merge_shares(const uint count, const Share *shares) {
     float peak = NO_WEIGHT, total = 0;
     float2 sum = 0;
-    ROLLED_FOR (uint first = 0; first < shares; first += at_once) {
-        float found[MOST_SPLITS], last_peak = peak;
-        uint pairs[MOST_SPLITS];
-        UNROLLED_FOR (uint i = 0; i < at_once; i++) {
-            uint share = first + i;
-            found[i] = share < shares ? LOAD(float, weights, 4 * share * stride) : -INFINITY;
-            pairs[i] = share < shares ? LOAD(uint, means, 2 * HEAD_DIM * share * stride) : 0;
-            peak = fmax(peak, found[i]);
-        }
-        float fade = native_exp2(last_peak - peak);
-        total *= fade;
-        sum *= fade;
-        UNROLLED_FOR (uint i = 0; i < at_once; i++) {
-            float weight = native_exp2(found[i] - peak);
-            total += weight;
-            sum += weight * half_to_floats(pairs[i]);
-        }
+    UNROLLED_FOR (uint i = 0; i < count; i++) peak = fmax(peak, as_float(shares[i].y));
+    UNROLLED_FOR (uint i = 0; i < count; i++) {
+        float weight = native_exp2(as_float(shares[i].y) - peak);
+        total += weight;
+        sum += weight * half_to_floats(shares[i].x);
     }
     return attended(sum, peak, total);
+}
+
+// Those of the first split, in the order of the queries' pairs. Each later split's follow.
+INLINE global Share *split_shares(Step step, Memory memory) {
+    if (!RELAYS) return SCRATCH(Share, memory, SPLITS);
+    return SCRATCH(Share, memory, RELAYED_SPLITS) + step.layer * MOST_SPLITS * (QUERY_WIDTH / 2);
 }
 
 INLINE void store_attention(const bool many, Memory memory, uint row, uint column, float2 mean) {
@@ -121,20 +122,41 @@ INLINE void finish_attention(const Kind kind, const bool many, Step step, Memory
         store_attention(many, memory, row, head * HEAD_DIM + 2 * pair, share.mean);
         return;
     }
-    uint at = (job.split * memory.batch.rows + row) * QUERY_HEADS + head;
-    SCRATCH(uint, memory, SPLIT_MEANS)[at * (HEAD_DIM / 2) + pair] = floats_to_half(share.mean);
-    if (pair == 0) SCRATCH(float, memory, SPLIT_WEIGHTS)[at] = share.weight;
+    uint at = ((job.split * rows_in(kind, memory) + row) * QUERY_HEADS + head) * (HEAD_DIM / 2);
+    pass_floats((global float2 *)split_shares(step, memory) + at + pair,
+                (float2)(as_float(floats_to_half(share.mean)), share.weight));
 }
 
-// Follows attention with more than one split.
-INLINE void merge_splits(const Kind kind, const bool many, Memory memory) {
-    uint heads = memory.batch.rows * QUERY_HEADS;
-    for (uint pair = step_item(); pair < heads * (HEAD_DIM / 2); pair += step_items()) {
-        Attended all = merge_shares(
-            MOST_SPLITS, key_splits(kind, memory),
-            global_bytes(SCRATCH(uint, memory, SPLIT_MEANS) + pair),
-            global_bytes(SCRATCH(float, memory, SPLIT_WEIGHTS) + pair / (HEAD_DIM / 2)), heads);
-        store_attention(many, memory, pair / (QUERY_WIDTH / 2), pair % (QUERY_WIDTH / 2) * 2,
-                        all.mean);
+// Gives whether any is missing.
+INLINE bool peek_shares(const uint most, uint count, global const Share *first, uint stride,
+                        Share *shares) {
+    UNROLLED_FOR (uint i = 0; i < most; i++)
+        shares[i] =
+            i < count ? as_uint2(peek_floats((global const float2 *)first + i * stride)) : NO_SHARE;
+    bool lacks = false;
+    UNROLLED_FOR (uint i = 0; i < most; i++) lacks |= lacks_float(shares[i].xyxy);
+    return lacks;
+}
+
+// Clearing every place for splits at each launch would cost more than their few uses. But a share
+// has only this reader, who can clear it.
+INLINE float2 merged_mean(const uint most, uint count, Memory memory, global Share *first,
+                          uint stride) {
+    Share shares[MOST_SPLITS];
+    bool lacks = peek_shares(most, count, first, stride, shares);
+    WHILE_MISSING (lacks, memory) lacks = peek_shares(most, count, first, stride, shares);
+    UNROLLED_FOR (uint i = 0; i < most; i++)
+        if (RELAYS && i < count) first[i * stride] = 0;
+    return merge_shares(most, shares).mean;
+}
+
+// Follows attention with more than one split. A short context's few have a shorter merge.
+INLINE void merge_splits(const Kind kind, const bool many, Step step, Memory memory) {
+    uint splits = key_splits(kind, memory), pairs = rows_in(kind, memory) * (QUERY_WIDTH / 2);
+    for (uint pair = step_item(); pair < pairs; pair += step_items()) {
+        global Share *first = split_shares(step, memory) + pair;
+        float2 mean = splits <= 4 ? merged_mean(4, splits, memory, first, pairs)
+                                  : merged_mean(MOST_SPLITS, splits, memory, first, pairs);
+        store_attention(many, memory, pair / (QUERY_WIDTH / 2), pair % (QUERY_WIDTH / 2) * 2, mean);
     }
 }

@@ -46,10 +46,12 @@ INLINE void rotate_and_store(Ending ending, Memory memory, uint layer, float2 pa
     if (head < QUERY_HEADS + KV_HEADS)
         pair = (float2)(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
     uint halves = floats_to_half(pair);
-    if (head < QUERY_HEADS) {
-        SCRATCH(uint, memory, QUERIES)[(ending.row * QUERY_WIDTH + ending.output) / 2] = halves;
-        return;
-    }
+    // A relay carries the keys and values too, after the queries.
+    if (RELAYS || head < QUERY_HEADS)
+        pass_halves(RELAYED(uint, memory, output_at, QUERIES) +
+                        (ending.row * QUERY_WIDTH + ending.output) / 2,
+                    halves);
+    if (head < QUERY_HEADS) return;
     global ushort *cached =
         cached_keys(memory, ending.page, layer, (head - QUERY_HEADS) % KV_HEADS);
     if (head < QUERY_HEADS + KV_HEADS) {
@@ -94,7 +96,9 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
             SCRATCH(float2, memory, EXPERT_OUTPUTS)[(row * WIDTH + output) / 2] = kind.scale * pair;
             break;
         }
-        float2 old = settled_floats(memory, old_residual(memory, ending), ending.operand);
+        float2 old = ending.operand;
+        WHILE_MISSING (lacks_float(as_uint2(old).xyxy), memory)
+            old = peek_floats(old_residual(memory, ending));
         pass_floats(RELAYED(float2, memory, output_at, RESIDUAL) + (row * WIDTH + output) / 2,
                     old + kind.scale * pair);
         break;

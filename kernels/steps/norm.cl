@@ -41,9 +41,8 @@ INLINE void norm_one(const Kind kind, Step step, Memory memory, uint row, local 
     float4 weights[NORM_SHARE];
     uint4 words[NORM_SHARE];
     EACH_SHARE (i, four, WIDTH / 4)
-        weights[i] = four < WIDTH / 4 ? norm_weights(step, memory)[four] : 0;
-    take_shares(false, WIDTH / 4, memory, (global const uint4 *)residual_row(kind, memory, row),
-                words);
+        weights[i] = is_among(four, WIDTH / 4) ? norm_weights(step, memory)[four] : 0;
+    take_shares(WIDTH / 4, memory, (global const uint4 *)residual_row(kind, memory, row), words);
     float squares = 0;
     EACH_SHARE (i, four, WIDTH / 4) {
         share[i] = as_float4(words[i]);
@@ -93,7 +92,7 @@ INLINE void stage_normed(const Kind kind, Step step, Memory memory, Job job, loc
         float4 share[NORM_SHARE];
         norm_one(kind, step, memory, job.first_row, sums, share);
         EACH_SHARE (i, four, WIDTH / 4)
-            if (four < WIDTH / 4) STORE_FOUR(local, staged, false, 0, four, share[i]);
+            if (is_among(four, WIDTH / 4)) STORE_FOUR(local, staged, false, 0, four, share[i]);
     } else {
         stage_several(kind, step, memory, job, staged, sums);
     }
@@ -110,7 +109,7 @@ INLINE void norm_row(const Kind kind, Step step, Memory memory, local WarpSums *
         uint place =
             kind.routed ? SCRATCH(uint, memory, PLACES)[row * ACTIVE_EXPERTS + route] : row;
         EACH_SHARE (i, four, WIDTH / 4)
-            if (four < WIDTH / 4)
+            if (is_among(four, WIDTH / 4))
                 STORE_FOUR(global, SCRATCH(ushort, memory, NORMED), true, place, four, share[i]);
     }
 }

@@ -49,30 +49,27 @@ INLINE float2 total_of(const Kind kind, local const float2 *sums) {
     return totals[0] + totals[1];
 }
 
-// Whether the group brings its input to local memory.
-INLINE bool is_staged(const Kind kind) { return kind.input == FROM_NORM || RELAYS; }
+// The group norms its input into local memory. Any other goes straight to the lanes that want it.
+INLINE bool is_staged(const Kind kind) { return kind.input == FROM_NORM; }
+INLINE bool is_relayed(const Kind kind) { return RELAYS && !is_staged(kind); }
 
-// Brings `count` vectors that the step before relays.
-INLINE void stage_relayed(const bool of_halves, const uint count, Memory memory,
-                          local uint4 *staged) {
-    uint4 shares[CEIL_DIV(STAGED_BYTES / 16, STEP_ITEMS)];
-    take_shares(of_halves, count, memory, RELAYED(uint4, memory, input_at, SCORES), shares);
+INLINE void stage_input(const Kind kind, Step step, Memory memory, Job job,
+                        local FewLocal *shared) {
+    stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
+}
+
+INLINE void stage_relayed_scores(Memory memory, local uint4 *staged) {
+    const uint count = ROUTER_WIDTH / 4;
+    uint4 shares[CEIL_DIV(ROUTER_WIDTH / 4, STEP_ITEMS)];
+    take_shares(count, memory, RELAYED(uint4, memory, input_at, SCORES), shares);
     EACH_SHARE (i, at, count)
         if (at < count) staged[at] = shares[i];
     sync_step();
 }
 
-INLINE void stage_input(const Kind kind, Step step, Memory memory, Job job,
-                        local FewLocal *shared) {
-    const uint routes = kind.routed ? ACTIVE_EXPERTS : 1;
-    if (kind.input == FROM_NORM)
-        stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-    else stage_relayed(true, routes * kind.columns / 8, memory, shared->staged);
-}
-
 INLINE void route_rows(Memory memory, local FewLocal *shared, Grid *grid) {
     await_inputs(grid);
-    if (RELAYS) stage_relayed(false, ROUTER_WIDTH / 4, memory, shared->staged);
+    if (RELAYS) stage_relayed_scores(memory, shared->staged);
     Bytes scores = RELAYS ? local_bytes(shared->staged) : stored_scores(memory, 0);
     choose_routes(scores, memory.batch.rows, shared->routes);
     publish_routes(grid);
@@ -80,30 +77,66 @@ INLINE void route_rows(Memory memory, local FewLocal *shared, Grid *grid) {
 
 INLINE bool has_unit(const Kind kind, Run run) { return is_even(kind) || run.unit < run.end; }
 
-// The input for the run's next unit. Past the end it loads the last again, which is cheaper than a
-// branch.
-INLINE void load_input(const Kind kind, Memory memory, Job job, Run run,
-                       local const FewLocal *shared, FewInput *input) {
+// The input for one unit. Past the end it loads the last again, which is cheaper than a branch.
+INLINE FewInput load_input(const Kind kind, Memory memory, Job job, Run run, uint unit,
+                           local const FewLocal *shared) {
     uint row = kind.routed ? job.first_row * ACTIVE_EXPERTS + run.route : job.first_row;
-    uint at = kind.input == FROM_NORM ? 0 : 2 * input_index(false, kind.columns, row, 0);
+    uint at = is_staged(kind) ? 0 : 2 * input_index(false, kind.columns, row, 0);
     Bytes start = skip(
         is_staged(kind) ? local_bytes(shared->staged) : global_bytes(input_of(kind, memory)), at);
-    start =
-        skip(start, min(run.unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
-    load_few_input(kind, start, job.rows, input);
+    start = skip(start, min(unit, units_in_tile(kind) - 1) * kind.unit_blocks * PASS_BLOCK_BYTES);
+    FewInput input = {0};
+    load_few_input(kind, start, job.rows, &input);
+    return input;
 }
 
-// The run's next unit. `is_last` says that the group meets the others after it.
-//
+// The input for the run's next unit. A relayed one takes as long to come as a unit to multiply, so
+// it is asked for a unit `ahead`.
+INLINE FewInput take_input(const Kind kind, Memory memory, Job job, Run run, bool has_more,
+                           local const FewLocal *shared, FewInput *ahead) {
+    if (!is_relayed(kind)) return load_input(kind, memory, job, run, run.unit, shared);
+    FewInput input = *ahead;
+#if RELAYS
+    WHILE_MISSING (lacks_half(input.blocks[0]), memory)
+        input = load_input(kind, memory, job, run, run.unit, shared);
+#endif
+    if (has_more)
+        *ahead = load_input(kind, memory, job, run, run.unit + warps_in_tile(kind), shared);
+    return input;
+}
+
 // `FewWeights` must have no padding: NVIDIA's compiler would copy it through memory, ten times
 // slower.
-INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *grid) {
+INLINE FewWeights weights_of(const Kind kind, Run run, Unit unit) {
     FewWeights weights = {0};
-    Unit unit = take_unit(kind, run, grid);
     if (has_unit(kind, run)) unpack_few(kind, unit, &weights);
-    if (is_last) hold_feeder(grid);
-    release_unit(grid);
     return weights;
+}
+
+// A resident launch has unpacked its `first` unit while it waited for the input. The others are
+// unpacked between their own multiplications. `meets` says that the group meets the others next.
+INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run,
+                            const FewWeights *first, bool meets, local FewLocal *shared,
+                            Grid *grid) {
+    FewSums sums = {0};
+    FewInput ahead = load_input(kind, memory, job, run, run.unit, shared);
+    if (grid) {
+        FewInput input = take_input(kind, memory, job, run, longest_run(kind) > 1, shared, &ahead);
+        if (has_unit(kind, run))
+            multiply_few(kind, &sums, first, &input, job.rows, &shared->squares.room);
+        run.unit += warps_in_tile(kind);
+    }
+    ROLLED_FOR (uint left = longest_run(kind) - (grid != 0); left > 0; left--) {
+        FewInput input = take_input(kind, memory, job, run, left > 1, shared, &ahead);
+        Unit unit = take_unit(kind, run, grid);
+        if (meets && left == 1) hold_feeder(grid);
+        FewWeights weights = weights_of(kind, run, unit);
+        if (MULTIPLIES_TOGETHER || has_unit(kind, run))
+            multiply_few(kind, &sums, &weights, &input, job.rows, &shared->squares.room);
+        release_unit(grid);
+        run.unit += warps_in_tile(kind);
+    }
+    return sums;
 }
 
 // A separate launch has a group for each job; in a resident one the groups take turns.
@@ -114,41 +147,30 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
                         local FewLocal *shared, Grid *grid) {
     // Unless experts must be chosen first, a resident launch takes its first unit before it waits.
     const bool chooses = kind.routed && !(grid && sums_routes(kind));
-    const bool may_meet = !RELAYS || kind.ending == ROTATE || kind.ending == HEADS;
     bool is_waiting = !chooses;
     if (chooses) route_rows(memory, shared, grid);
 
     uint staged_row = UINT_MAX, turn = 0;
     for (uint index = grid ? first_job(kind) : get_group_id(0);
-         !grid || index < job_count(kind, memory); index += get_num_groups(0)) {
+         !grid || index < job_count(kind, memory); index += RESIDENT_GROUPS) {
         Job job = job_of(kind, memory, index);
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         bool is_stale = is_staged(kind) && staged_row != job.first_row;
-        bool is_last =
-            may_meet && step.meets && index + get_num_groups(0) >= job_count(kind, memory);
+        bool meets =
+            may_meet(kind) && step.meets && index + RESIDENT_GROUPS >= job_count(kind, memory);
         staged_row = job.first_row;
 
         // Experts' weights are only now on their way, so the input is staged meanwhile.
         const bool stages_first = chooses || !grid;
         if (stages_first && is_stale) stage_input(kind, step, memory, job, shared);
-        FewWeights weights = take_weights(kind, run, false, grid);
+        FewWeights first = weights_of(kind, run, take_unit(kind, run, grid));
+        release_unit(grid);
         if (is_waiting) await_inputs(grid);
         is_waiting = false;
         Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
         if (!stages_first && is_stale) stage_input(kind, step, memory, job, shared);
 
-        FewSums sums = {0};
-        FewInput input = {0};
-        load_input(kind, memory, job, run, shared, &input);
-        ROLLED_FOR (uint taken = 1;; taken++) {
-            if (MULTIPLIES_TOGETHER || has_unit(kind, run))
-                multiply_few(kind, &sums, &weights, &input, job.rows, &shared->squares.room);
-            if (taken == longest_run(kind)) break;
-            run.unit += warps_in_tile(kind);
-            load_input(kind, memory, job, run, shared, &input);
-            weights = take_weights(kind, run, is_last && taken + 1 == longest_run(kind), grid);
-        }
-
+        FewSums sums = multiply_run(kind, memory, job, run, &first, meets, shared, grid);
         store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);
         sync_step();
         if (has_ending(kind, job))

@@ -30,8 +30,6 @@ pub struct PlacedStep {
     pub meets: u32,
     pub input_at: u32,
     pub output_at: u32,
-    pub writes_residual: u32,
-    pub padding: u32,
 }
 
 #[derive(Clone)]
@@ -106,24 +104,19 @@ impl Layout {
 
     /// Settles how each step of a resident launch hands on its outputs: by a relay or a barrier.
     fn link_steps(&mut self, plan: &Plan) {
-        let mut input_at = 0;
+        let mut output_at = 0;
         for (number, step) in plan.steps.iter().enumerate() {
             let bytes = if self.tuning.relays { relayed_bytes(step, &self.shape) } else { 0 };
-            let is_needed = match plan.steps.get(number + 1) {
-                // A later part of the heads needs nothing from the part before.
-                Some(Step::Project(Project {
-                    ending: Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. },
-                    ..
-                })) => false,
-                next => next.is_some(),
-            };
+            let input_at = output_at;
+            if !continues_heads(step) {
+                output_at = self.relay_bytes as u32;
+                self.relay_bytes += bytes.next_multiple_of(256);
+            }
+            let is_needed = plan.steps.get(number + 1).is_some_and(|next| !continues_heads(next));
             // The embedding also leaves RoPE's angles, which are not relayed.
             let placed = &mut self.steps[number][0];
             placed.meets = (is_needed && (bytes == 0 || number == 0)).into();
-            (placed.input_at, placed.output_at) = (input_at, self.relay_bytes as u32);
-            placed.writes_residual = step.ends_block().into();
-            input_at = placed.output_at;
-            self.relay_bytes += bytes.next_multiple_of(256);
+            (placed.input_at, placed.output_at) = (input_at, output_at);
         }
     }
 
@@ -238,6 +231,7 @@ impl Layout {
         let routed = usize::from(shape.experts > 1);
         let places = rows.max(routed * self.routed_panels(rows) * PANEL_ROWS);
         let norms_heads = usize::from(self.kinds.contains(&Kind::NormHeads));
+        let relayed_splits = usize::from(self.tuning.relays) * shape.layers * MOST_SPLITS;
         let input = |rows: usize, columns: usize| rows * columns * 2;
         let sizes = [
             ("RESIDUAL", rows * shape.width * 4),
@@ -245,8 +239,7 @@ impl Layout {
             ("NORMED", input(places, shape.width)),
             ("HEADS", norms_heads * rows * (shape.query_width() + 2 * shape.kv_width()) * 4),
             ("QUERIES", rows * shape.query_width() * 2),
-            ("SPLIT_MEANS", rows * shape.query_width() * 2),
-            ("SPLIT_WEIGHTS", rows * shape.heads * 4),
+            ("SPLITS", rows * shape.query_width() * 4),
             ("ATTENTION", input(rows, shape.query_width())),
             ("HIDDEN", input(places, shape.hidden)),
             ("SCORES", rows * shape.experts.next_multiple_of(TILE_ROWS) * 4),
@@ -258,8 +251,9 @@ impl Layout {
             ("PANELS", places / PANEL_ROWS * 8),
             ("EXPERT_OUTPUTS", routed * places * shape.width * 4),
             ("TIMES", (self.steps.len() + 1) * 4),
-            // Last, where no other program of the same back end writes.
+            // These are last, where no other program of the same back end writes.
             ("RELAYS", 2 * self.relay_bytes),
+            ("RELAYED_SPLITS", relayed_splits * shape.query_width() * 4),
             ("END", 0),
         ];
         let offsets = sizes.into_iter().scan(0, |end, (name, bytes)| {
@@ -277,26 +271,32 @@ impl Layout {
     }
 }
 
-/// What a step of one row hands to the next. Heads go to the cache instead.
+/// A later part of the heads needs nothing from the part before, and writes beside it.
+fn continues_heads(step: &Step) -> bool {
+    let Step::Project(Project { ending, .. }) = step else { return false };
+    matches!(ending, Ending::Rotate { first: 1.., .. } | Ending::Heads { first: 1.. })
+}
+
+/// What a step of one row hands to the next.
 fn relayed_bytes(step: &Step, shape: &Shape) -> usize {
+    let heads = 2 * (shape.query_width() + 2 * shape.kv_width());
     match step {
         Step::Embed { .. } => 4 * shape.width,
         Step::Attend(_) => 2 * shape.query_width(),
-        Step::NormHeads { .. } => 0,
+        Step::NormHeads { .. } => heads,
         Step::Project(project) => match project.ending {
+            Ending::Rotate { .. } => heads,
             Ending::Residual { .. } => 4 * shape.width,
             Ending::Route => 4 * shape.experts.next_multiple_of(TILE_ROWS),
             Ending::Gate(_) => 2 * shape.active_experts * shape.hidden,
-            Ending::Rotate { .. } | Ending::Heads { .. } | Ending::Logits { .. } => 0,
+            Ending::Heads { .. } | Ending::Logits { .. } => 0,
         },
     }
 }
 
-/// The largest input that a group of a few rows brings to local memory.
+/// Room for a pass's normed rows, or for a router's scores.
 pub fn staged_bytes(shape: &Shape, tuning: &Tuning) -> usize {
-    let scores = 2 * shape.experts.next_multiple_of(TILE_ROWS);
-    let relayed = scores.max(shape.query_width()).max(shape.active_experts * shape.hidden);
-    2 * (tuning.few_rows * shape.width).max(if tuning.relays { relayed } else { 0 })
+    (2 * tuning.few_rows * shape.width).max(4 * shape.experts.next_multiple_of(TILE_ROWS))
 }
 
 /// No less than the size of `StepLocal` in `kernels/launches.cl`.
@@ -309,7 +309,10 @@ fn step_local_bytes(shape: &Shape, tuning: &Tuning) -> usize {
             warps * (256 * rows + 4 * LANES + 16),
             warps * 4 * (shape.head_dim + (warps + 1) * LANES),
         ),
-        true => (warps * (128 * rows + 4 * LANES + 4), warps * (16 * shape.head_dim + 32)),
+        true => (
+            warps * (128 * rows + 4 * LANES + 4),
+            (warps + 2 * usize::from(tuning.relays)) * (16 * shape.head_dim + 32),
+        ),
     };
     attend.max(staged + sums + routes) + 128
 }

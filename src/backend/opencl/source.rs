@@ -155,6 +155,7 @@ fn write_constants(f: &mut Formatter, layout: &Layout, names: &[Name]) -> fmt::R
         ("FEW_WARPS", tuning.few_warps),
         ("UNIT_BLOCKS", tuning.unit_blocks),
         ("RESIDENT", tuning.resident.into()),
+        ("RESIDENT_GROUPS", layout.compute_units),
         ("RESIDENT_WARPS", tuning.resident_warps()),
         ("RELAYS", tuning.relays.into()),
         ("RELAY_BYTES", layout.relay_bytes),

@@ -45,7 +45,7 @@ pub struct Tuning {
     pub unit_bytes: usize,
     /// Whether a few rows run as one launch.
     pub resident: bool,
-    /// Whether such a launch of one row relays most outputs, with no barrier.
+    /// Whether such a launch of one row relays its outputs, with no barrier.
     pub relays: bool,
     /// Polls after which a group of that launch stops waiting for the others.
     pub spin_limit: usize,
@@ -200,9 +200,15 @@ impl Tuning {
     }
 
     /// For the program that takes batches of one row, if there is one. With no other rows to make
-    /// room for, it needs fewer registers and less local memory.
+    /// room for, it needs fewer registers and less local memory, and splits its keys sooner.
     pub fn for_one_row(&self) -> Option<Self> {
-        self.one_row_program.then(|| Self { few_limit: 1, few_rows: 1, ..self.clone() })
+        let split_pages = self.split_pages.min(self.few_warps);
+        self.one_row_program.then(|| Self {
+            few_limit: 1,
+            few_rows: 1,
+            split_pages,
+            ..self.clone()
+        })
     }
 
     /// One more warp feeds the ring, if there is one.
