@@ -90,11 +90,10 @@ INLINE FewInput load_input(const Kind kind, Memory memory, Job job, Run run, uin
     return input;
 }
 
-// The input for the run's next unit. A relayed one takes as long to come as a unit to multiply, so
-// it is asked for a unit `ahead`.
-INLINE FewInput take_input(const Kind kind, Memory memory, Job job, Run run, bool has_more,
-                           local const FewLocal *shared, FewInput *ahead) {
-    if (!is_relayed(kind)) return load_input(kind, memory, job, run, run.unit, shared);
+// A relayed input takes as long to come as a unit to multiply. So when the run's next one is whole,
+// the one after is asked for, `ahead`.
+INLINE FewInput take_relayed(const Kind kind, Memory memory, Job job, Run run, bool has_more,
+                             local const FewLocal *shared, FewInput *ahead) {
     FewInput input = *ahead;
 #if RELAYS
     WHILE_MISSING (lacks_half(input.blocks[0]), memory)
@@ -105,35 +104,41 @@ INLINE FewInput take_input(const Kind kind, Memory memory, Job job, Run run, boo
     return input;
 }
 
+// The run's next unit. `is_last` says that the group meets the others after it.
+//
 // `FewWeights` must have no padding: NVIDIA's compiler would copy it through memory, ten times
 // slower.
-INLINE FewWeights weights_of(const Kind kind, Run run, Unit unit) {
+INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *grid) {
     FewWeights weights = {0};
+    Unit unit = take_unit(kind, run, grid);
     if (has_unit(kind, run)) unpack_few(kind, unit, &weights);
+    if (is_last) hold_feeder(grid);
+    release_unit(grid);
     return weights;
 }
 
-// A resident launch has unpacked its `first` unit while it waited for the input. The others are
-// unpacked between their own multiplications. `meets` says that the group meets the others next.
+// A resident launch has unpacked its `first` unit while it waited for the input.
 INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run,
-                            const FewWeights *first, bool meets, local FewLocal *shared,
+                            const FewWeights *first, bool is_last, local FewLocal *shared,
                             Grid *grid) {
     FewSums sums = {0};
-    FewInput ahead = load_input(kind, memory, job, run, run.unit, shared);
+    local LaneRoom *room = &shared->squares.room;
+    FewInput ahead = load_input(kind, memory, job, run, run.unit, shared), input = ahead;
     if (grid) {
-        FewInput input = take_input(kind, memory, job, run, longest_run(kind) > 1, shared, &ahead);
-        if (has_unit(kind, run))
-            multiply_few(kind, &sums, first, &input, job.rows, &shared->squares.room);
+        if (is_relayed(kind))
+            input = take_relayed(kind, memory, job, run, longest_run(kind) > 1, shared, &ahead);
+        if (has_unit(kind, run)) multiply_few(kind, &sums, first, &input, job.rows, room);
         run.unit += warps_in_tile(kind);
     }
     ROLLED_FOR (uint left = longest_run(kind) - (grid != 0); left > 0; left--) {
-        FewInput input = take_input(kind, memory, job, run, left > 1, shared, &ahead);
-        Unit unit = take_unit(kind, run, grid);
-        if (meets && left == 1) hold_feeder(grid);
-        FewWeights weights = weights_of(kind, run, unit);
-        if (MULTIPLIES_TOGETHER || has_unit(kind, run))
-            multiply_few(kind, &sums, &weights, &input, job.rows, &shared->squares.room);
-        release_unit(grid);
+        if (!is_relayed(kind)) input = load_input(kind, memory, job, run, run.unit, shared);
+        FewWeights weights = take_weights(kind, run, is_last && left == 1, grid);
+        if (is_relayed(kind))
+            input = take_relayed(kind, memory, job, run, left > 1, shared, &ahead);
+        if (MULTIPLIES_TOGETHER || has_unit(kind, run)) {
+            finish_unpacking(kind, &weights);
+            multiply_few(kind, &sums, &weights, &input, job.rows, room);
+        }
         run.unit += warps_in_tile(kind);
     }
     return sums;
@@ -156,21 +161,21 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         Job job = job_of(kind, memory, index);
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         bool is_stale = is_staged(kind) && staged_row != job.first_row;
-        bool meets =
+        bool is_last =
             may_meet(kind) && step.meets && index + RESIDENT_GROUPS >= job_count(kind, memory);
         staged_row = job.first_row;
 
         // Experts' weights are only now on their way, so the input is staged meanwhile.
         const bool stages_first = chooses || !grid;
         if (stages_first && is_stale) stage_input(kind, step, memory, job, shared);
-        FewWeights first = weights_of(kind, run, take_unit(kind, run, grid));
-        release_unit(grid);
+        FewWeights first = take_weights(kind, run, false, grid);
+        finish_unpacking(kind, &first);
         if (is_waiting) await_inputs(grid);
         is_waiting = false;
         Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
         if (!stages_first && is_stale) stage_input(kind, step, memory, job, shared);
 
-        FewSums sums = multiply_run(kind, memory, job, run, &first, meets, shared, grid);
+        FewSums sums = multiply_run(kind, memory, job, run, &first, is_last, shared, grid);
         store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);
         sync_step();
         if (has_ending(kind, job))
