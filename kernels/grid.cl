@@ -18,11 +18,6 @@ INLINE uint step_item(void) {
 }
 INLINE uint step_items(void) { return get_num_groups(0) * STEP_ITEMS; }
 
-// Whether a step of this kind can end at a barrier. The host's `link_steps` says which do.
-INLINE bool may_meet(const Kind kind) {
-    return !RELAYS || kind.operation == EMBED || kind.ending == HEADS;
-}
-
 #if RESIDENT
 
 typedef struct {
@@ -66,7 +61,7 @@ INLINE void await_groups(Grid *grid) {
 }
 
 // Each step calls this once, as late as it can. It is also the sync that frees the local memory of
-// the step before. A launch that relays has passed its few barriers by then.
+// the step before. A launch that relays has passed its one barrier by then.
 INLINE void await_inputs(Grid *grid) {
     if (grid && RELAYS) sync_step();
     else if (grid) await_groups(grid);
@@ -106,18 +101,18 @@ INLINE void next_slot(Grid *grid) {
 }
 
 // More copies in flight than memory can serve would only queue ahead of the steps' own loads.
-#define BYTES_IN_FLIGHT (40 << 10)
+#define BYTES_IN_FLIGHT (36 << 10)
 // Holding is only a courtesy, which the feeder drops after this many dozes.
 #define HOLD_LIMIT 200
 
 // A group's signal waits for every copy that it has in flight. So from a step's last stage until
 // the signal, the feeder starts none.
 INLINE void hold_feeder(Grid *grid) {
-    if (grid && item() == 0) *grid->is_holding = true;
+    if (!RELAYS && grid && item() == 0) *grid->is_holding = true;
 }
 
 INLINE void await_quiet(const uint stage_bytes, Grid *grid) {
-    ROLLED_FOR (uint dozes = 0; *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
+    ROLLED_FOR (uint dozes = 0; !RELAYS && *grid->is_holding && dozes < HOLD_LIMIT; dozes++) doze();
     const uint most = min((uint)RING_SLOTS, MAX(2, BYTES_IN_FLIGHT / stage_bytes));
     local Signal *filled = grid->ring->filled + grid->slot;
     if (grid->slot >= most) await_signal(filled - most, grid->round);

@@ -128,7 +128,8 @@ INLINE uint run_next(const Kind kind, local StepLocal *shared, Grid *grid) {
     run_step(kind, step, memory, matrix_of(grid, step), shared, grid);
     // It is followed here, since a trial goes on to the logits from an earlier layer.
     if (kind.ending == RESIDUAL) grid->memory.residual_at = step.output_at;
-    if (may_meet(kind) && step.meets) {
+    // The embedding also leaves RoPE's angles, which are not relayed.
+    if (RELAYS ? kind.operation == EMBED : step.meets) {
         arrive(grid);
         if (RELAYS) await_groups(grid);
     }

@@ -61,7 +61,7 @@ typedef struct {
     ulong weights;  // bytes into the arena
     uint arena, kind, layer;
     uint norm, bias;           // floats into the vectors
-    uint meets;                // the groups of a resident launch meet at a barrier after it
+    uint meets;                // a resident launch that does not relay has a barrier after it
     uint input_at, output_at;  // see relay.cl
 } Step;
 

@@ -69,6 +69,12 @@ INLINE bool lacks_half(uint4 words) {
 #define WHILE_MISSING(is_missing, memory) \
     for (uint spins = 1; RELAYS && (is_missing) && keeps_waiting(memory, spins); spins++)
 
+// `seen` is what `peek_floats` gave earlier.
+INLINE float2 settled_floats(Memory memory, global const float2 *at, float2 seen) {
+    WHILE_MISSING (lacks_float(as_uint2(seen).xyxy), memory) seen = peek_floats(at);
+    return seen;
+}
+
 // A work-item's share of `count` vectors that the group reads together.
 #define EACH_SHARE(i, at, count) \
     UNROLLED_FOR (uint i = 0, at = item(); i < CEIL_DIV(count, STEP_ITEMS); i++, at += STEP_ITEMS)

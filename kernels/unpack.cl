@@ -2,7 +2,7 @@
 // one. What is only declared here comes from the vendor file.
 
 INLINE float2 half_to_floats(uint pair);
-INLINE float2 bytes_to_floats(uint pair);
+INLINE float2 bytes_to_floats(const bool offset, uint pair);
 INLINE uint select_bits(uint clear, uint set, uint mask);
 
 INLINE uint2 words(Unit unit, uint pair, uint word) {
@@ -72,7 +72,7 @@ INLINE float2 inner_factors(const Format format, const bool offset, Unit unit, u
     if (format.scales == HALF_SCALES) return half_to_floats(stored);
     if (format.scales == EXPONENT_SCALES)
         return 0.5f * as_float2((uint2)(stored & 255, stored >> 8) << 23);
-    return bytes_to_floats(stored);
+    return bytes_to_floats(offset, stored);
 }
 
 // The strip's part.

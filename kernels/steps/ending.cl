@@ -78,7 +78,9 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
         rotate_and_store(ending, memory, step.layer, pair);
         break;
     case HEADS:
-        SCRATCH(float2, memory, HEADS)[(row * (QUERY_WIDTH + 2 * KV_WIDTH) + output) / 2] = pair;
+        pass_floats(RELAYED(float2, memory, output_at, HEADS) +
+                        (row * (QUERY_WIDTH + 2 * KV_WIDTH) + output) / 2,
+                    pair);
         break;
     case ROUTE:
         pass_floats(RELAYED(float2, memory, output_at, SCORES) + (row * ROUTER_WIDTH + output) / 2,
@@ -96,9 +98,7 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
             SCRATCH(float2, memory, EXPERT_OUTPUTS)[(row * WIDTH + output) / 2] = kind.scale * pair;
             break;
         }
-        float2 old = ending.operand;
-        WHILE_MISSING (lacks_float(as_uint2(old).xyxy), memory)
-            old = peek_floats(old_residual(memory, ending));
+        float2 old = settled_floats(memory, old_residual(memory, ending), ending.operand);
         pass_floats(RELAYED(float2, memory, output_at, RESIDUAL) + (row * WIDTH + output) / 2,
                     old + kind.scale * pair);
         break;
@@ -109,17 +109,31 @@ INLINE void finish_ending(const Kind kind, const bool many, Step step, Memory me
     }
 }
 
+// Gives whether any of the head is missing.
+INLINE bool sum_squares(global const uint4 *head, float *squares) {
+    bool lacks = false;
+    *squares = 0;
+    UNROLLED_FOR (uint i = 0; i < HEAD_DIM / 4; i++) {
+        uint4 words = peek_words(head + i);
+        lacks |= lacks_float(words);
+        *squares += dot(as_float4(words), as_float4(words));
+    }
+    return lacks;
+}
+
 // Norms each query and key head, then ends as ROTATE does. One work-item to a pair.
 INLINE void norm_heads(Step step, Memory memory) {
     const uint pairs = (QUERY_WIDTH + 2 * KV_WIDTH) / 2;
+    global const float2 *heads = RELAYED(float2, memory, input_at, HEADS);
     for (uint index = step_item(); index < memory.batch.rows * pairs; index += step_items()) {
         Ending ending = with_turn((Ending){index / pairs, index % pairs * 2}, memory);
-        float2 pair = SCRATCH(float2, memory, HEADS)[index];
+        float2 pair = settled_floats(memory, heads + index, peek_floats(heads + index));
         if (ending.output < QUERY_WIDTH + KV_WIDTH) {
-            global const float4 *head =
-                SCRATCH(float4, memory, HEADS) + index / (HEAD_DIM / 2) * (HEAD_DIM / 4);
-            float squares = 0;
-            for (uint i = 0; i < HEAD_DIM / 4; i++) squares += dot(head[i], head[i]);
+            global const uint4 *head =
+                (global const uint4 *)(heads + index - index % (HEAD_DIM / 2));
+            float squares;
+            bool lacks = sum_squares(head, &squares);
+            WHILE_MISSING (lacks, memory) lacks = sum_squares(head, &squares);
             uint weights =
                 step.norm + (ending.output < QUERY_WIDTH ? 0 : HEAD_DIM) + ending.output % HEAD_DIM;
             pair *= rsqrt(squares * (1.0f / HEAD_DIM) + NORM_EPSILON) *

@@ -161,8 +161,7 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         Job job = job_of(kind, memory, index);
         Run run = run_of(kind, matrix, job, warp(), shared->routes);
         bool is_stale = is_staged(kind) && staged_row != job.first_row;
-        bool is_last =
-            may_meet(kind) && step.meets && index + RESIDENT_GROUPS >= job_count(kind, memory);
+        bool is_last = step.meets && index + RESIDENT_GROUPS >= job_count(kind, memory);
         staged_row = job.first_row;
 
         // Experts' weights are only now on their way, so the input is staged meanwhile.

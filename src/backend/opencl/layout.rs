@@ -102,21 +102,19 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Settles how each step of a resident launch hands on its outputs: by a relay or a barrier.
+    /// Settles where each step of a resident launch relays its outputs, or else whether a barrier
+    /// follows it.
     fn link_steps(&mut self, plan: &Plan) {
         let mut output_at = 0;
         for (number, step) in plan.steps.iter().enumerate() {
-            let bytes = if self.tuning.relays { relayed_bytes(step, &self.shape) } else { 0 };
             let input_at = output_at;
-            if !continues_heads(step) {
+            if self.tuning.relays && !continues_heads(step) {
                 output_at = self.relay_bytes as u32;
-                self.relay_bytes += bytes.next_multiple_of(256);
+                self.relay_bytes += relayed_bytes(step, &self.shape).next_multiple_of(256);
             }
-            let is_needed = plan.steps.get(number + 1).is_some_and(|next| !continues_heads(next));
-            // The embedding also leaves RoPE's angles, which are not relayed.
+            let meets = plan.steps.get(number + 1).is_some_and(|next| !continues_heads(next));
             let placed = &mut self.steps[number][0];
-            placed.meets = (is_needed && (bytes == 0 || number == 0)).into();
-            (placed.input_at, placed.output_at) = (input_at, output_at);
+            (placed.input_at, placed.output_at, placed.meets) = (input_at, output_at, meets.into());
         }
     }
 
@@ -279,17 +277,18 @@ fn continues_heads(step: &Step) -> bool {
 
 /// What a step of one row hands to the next.
 fn relayed_bytes(step: &Step, shape: &Shape) -> usize {
-    let heads = 2 * (shape.query_width() + 2 * shape.kv_width());
+    let heads = shape.query_width() + 2 * shape.kv_width();
     match step {
         Step::Embed { .. } => 4 * shape.width,
         Step::Attend(_) => 2 * shape.query_width(),
-        Step::NormHeads { .. } => heads,
+        Step::NormHeads { .. } => 2 * heads,
         Step::Project(project) => match project.ending {
-            Ending::Rotate { .. } => heads,
+            Ending::Rotate { .. } => 2 * heads,
+            Ending::Heads { .. } => 4 * heads,
             Ending::Residual { .. } => 4 * shape.width,
             Ending::Route => 4 * shape.experts.next_multiple_of(TILE_ROWS),
             Ending::Gate(_) => 2 * shape.active_experts * shape.hidden,
-            Ending::Heads { .. } | Ending::Logits { .. } => 0,
+            Ending::Logits { .. } => 0,
         },
     }
 }
