@@ -22,7 +22,7 @@
 INLINE void clear_next_relay(Memory memory) {
     global uint4 *next = SCRATCH(uint4, memory, RELAYS) + !memory.batch.relay * (RELAY_BYTES / 16);
     ROLLED_FOR (uint i = get_group_id(0) * STEP_ITEMS + item(); i < RELAY_BYTES / 16;
-                i += get_num_groups(0) * STEP_ITEMS)
+                i += RESIDENT_GROUPS * STEP_ITEMS)
         next[i] = 0;
 }
 

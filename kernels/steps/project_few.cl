@@ -53,11 +53,6 @@ INLINE float2 total_of(const Kind kind, local const float2 *sums) {
 INLINE bool is_staged(const Kind kind) { return kind.input == FROM_NORM; }
 INLINE bool is_relayed(const Kind kind) { return RELAYS && !is_staged(kind); }
 
-INLINE void stage_input(const Kind kind, Step step, Memory memory, Job job,
-                        local FewLocal *shared) {
-    stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-}
-
 INLINE void stage_relayed_scores(Memory memory, local uint4 *staged) {
     const uint count = ROUTER_WIDTH / 4;
     uint4 shares[CEIL_DIV(ROUTER_WIDTH / 4, STEP_ITEMS)];
@@ -166,13 +161,18 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
 
         // Experts' weights are only now on their way, so the input is staged meanwhile.
         const bool stages_first = chooses || !grid;
-        if (stages_first && is_stale) stage_input(kind, step, memory, job, shared);
-        FewWeights first = take_weights(kind, run, false, grid);
-        finish_unpacking(kind, &first);
+        if (stages_first && is_stale)
+            stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
+        FewWeights first = {0};
+        if (grid) {
+            first = take_weights(kind, run, false, grid);
+            finish_unpacking(kind, &first);
+        }
         if (is_waiting) await_inputs(grid);
         is_waiting = false;
         Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
-        if (!stages_first && is_stale) stage_input(kind, step, memory, job, shared);
+        if (!stages_first && is_stale)
+            stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
 
         FewSums sums = multiply_run(kind, memory, job, run, &first, is_last, shared, grid);
         store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);

@@ -15,7 +15,7 @@ const HOPED_ROW_COST: f32 = 0.05;
 /// The same on a GPU for a mixture of experts, whose rows share few weights.
 const EXPERT_ROW_COST: f32 = 0.2;
 /// What any draft adds on a GPU, by leaving its program for one row.
-const DRAFT_COST: f32 = 0.3;
+const DRAFT_COST: f32 = 0.5;
 /// A draft must promise this much, as the estimates are rough.
 const LEAST_GAIN: f32 = 1.03;
 /// How far a measurement moves an estimate, once there have been a few.

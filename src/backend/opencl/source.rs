@@ -43,7 +43,7 @@ impl Source {
             f.write_str(kernels!("steps/ending", "steps/project_few", "steps/project_many"))?;
             f.write_str(kernels!("steps/attend"))?;
             f.write_str(match tuning.path.is_nvidia() {
-                true => kernels!("vendor/nvidia_attend"),
+                true => kernels!("vendor/nvidia_softmax", "vendor/nvidia_attend"),
                 false => kernels!("vendor/portable_attend"),
             })?;
             f.write_str(kernels!("steps/pick", "launches", "peaks"))?;

@@ -200,9 +200,10 @@ impl Tuning {
     }
 
     /// For the program that takes batches of one row, if there is one. With no other rows to make
-    /// room for, it needs fewer registers and less local memory, and splits its keys sooner.
+    /// room for, it needs fewer registers and less local memory.
     pub fn for_one_row(&self) -> Option<Self> {
-        let split_pages = self.split_pages.min(self.few_warps);
+        // A split costs half as much when it is relayed.
+        let split_pages = self.split_pages.div_ceil(1 + usize::from(self.relays));
         self.one_row_program.then(|| Self {
             few_limit: 1,
             few_rows: 1,
