@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::cpu::Cpu;
 use super::hybrid::Hybrid;
-use super::opencl::{self, Class, OpenCl, Opening};
+use super::opencl::{self, OpenCl, Opening, Verdict};
 use super::{Backend, placement};
 use crate::model::Plan;
 
@@ -124,14 +124,10 @@ fn open_gpu(
     })
 }
 
-/// `auto` does not take a GPU that its first use finds slower than the CPU.
 fn open_whole(plan: &Plan, settings: &Settings, device: &'static opencl::Device) -> Result<OpenCl> {
-    let is_open_choice = settings.device == Device::Auto && device.limits.class != Class::Discrete;
-    Opening::new(plan, device)?.open_if(|verdict| match verdict.cpu_lead() {
-        Some(lead) if is_open_choice => {
-            bail!("the CPU is {lead:.1} times as fast; --device opencl uses it anyway")
-        }
-        _ => Ok(()),
+    Opening::new(plan, device)?.open_if(|verdict| match settings.device.cpu_lead(verdict) {
+        Some(lead) => bail!("the CPU is {lead:.1} times as fast; --device opencl uses it anyway"),
+        None => Ok(()),
     })
 }
 
@@ -163,6 +159,12 @@ impl Serialize for Notice {
 }
 
 impl Device {
+    /// `auto` does not take a GPU that its first use finds slower than the CPU. If so, this is how
+    /// many times as fast the CPU is.
+    pub fn cpu_lead(self, verdict: &Verdict) -> Option<f64> {
+        verdict.time_against_cpu.filter(|&ratio| self == Self::Auto && ratio > 1.0)
+    }
+
     /// The OpenCL device that this choice stands for.
     pub fn find(self) -> Result<&'static opencl::Device> {
         let all = opencl::devices();

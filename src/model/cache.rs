@@ -26,13 +26,12 @@ use super::files::Tensors;
 use super::progress::Meter;
 use super::recipe::{Made, Recipe, Scaling};
 use crate::paths;
-use crate::quant::{Feedback, Matrix, Quant, TILE_ROWS};
+use crate::quant::{Feedback, Matrix, PAGE_BYTES, Quant, TILE_ROWS};
 
 /// Raise its number when the same recipes come to make other bytes.
 const ENDING: &str = ".v2.tiles";
 const SOURCE: &str = "source";
 const LOCK: &str = "lock";
-const PAGE_BYTES: usize = 4096;
 const HUGE_PAGE_BYTES: usize = 1 << 21;
 /// Bytes under one checksum.
 const CHECKED_BYTES: usize = 1 << 22;

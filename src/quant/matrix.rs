@@ -7,6 +7,9 @@ use half::{bf16, f16};
 
 use super::{BLOCK_COLUMNS, Coding, Format, SLICES, Scales, TILE_ROWS, WORD_BYTES, slice_column};
 
+/// Converted matrices each begin on a page, since drivers read nothing else in place.
+pub const PAGE_BYTES: usize = 4096;
+
 /// One or more equally shaped matrices, one after another, each laid out as [`Format`] describes.
 /// Cloning shares the bytes, which are usually a mapped file.
 #[derive(Clone)]

@@ -13,6 +13,6 @@ mod strip;
 pub use encoding::{ENCODINGS, Encoding, FP4_LEVELS};
 pub use feedback::{Feedback, Moments};
 pub use format::*;
-pub use matrix::Matrix;
+pub use matrix::{Matrix, PAGE_BYTES};
 pub use pack::{Row, pack, pack_with};
 pub use setting::Quant;

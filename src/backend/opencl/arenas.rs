@@ -5,11 +5,9 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::queue::{Buffer, Queue};
-use crate::quant::Matrix;
+use crate::quant::{Matrix, PAGE_BYTES};
 
 const ALIGNMENT: usize = 256;
-/// Drivers read in place only what begins on a page.
-const PAGE_BYTES: usize = 4096;
 
 /// The same tiles of each expert of a matrix. It is the whole matrix unless no buffer holds that.
 #[derive(Clone)]

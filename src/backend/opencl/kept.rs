@@ -33,13 +33,6 @@ pub struct Verdict {
     pub time_against_cpu: Option<f64>,
 }
 
-impl Verdict {
-    /// How many times as fast the CPU back end is, if it is faster.
-    pub fn cpu_lead(&self) -> Option<f64> {
-        self.time_against_cpu.filter(|ratio| *ratio > 1.0)
-    }
-}
-
 /// The folder of one device and driver.
 pub struct Kept(PathBuf);
 

@@ -30,9 +30,7 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let mut gpu = chosen.as_ref().and_then(|found| found.as_ref().ok()).copied();
     let mut reason =
         chosen.as_ref().and_then(|found| found.as_ref().err()).map(ToString::to_string);
-    if settings.device == Device::Auto
-        && let Some(lead) = gpu.and_then(verdict).and_then(|verdict| verdict.cpu_lead())
-    {
+    if let Some(lead) = gpu.and_then(verdict).and_then(|it| settings.device.cpu_lead(&it)) {
         (gpu, reason) = (None, Some(format!("it is {lead:.1} times as fast as the GPU")));
     }
 
