@@ -47,14 +47,14 @@ const LANES: usize = 32;
 /// Rows in a panel, as `kernels/memory.cl` has it.
 const PANEL_ROWS: usize = 64;
 
-fn first_layout(plan: &Plan, limits: &Limits) -> Result<Layout> {
-    Layout::new(plan, limits, Tuning::candidates(limits, plan.shape.head_dim)?.swap_remove(0))
+fn first_tuning(plan: &Plan, limits: &Limits) -> Result<Tuning> {
+    Ok(Tuning::candidates(limits, plan.shape.head_dim)?.swap_remove(0))
 }
 
 /// What a device has left for this plan's weights and cache. A tenth of its memory is left to the
 /// driver and the display.
 pub fn room(plan: &Plan, limits: &Limits) -> Result<Room> {
-    let layout = first_layout(&plan.with_steps(Vec::new()), limits)?;
+    let layout = Layout::new(&plan.with_steps(Vec::new()), limits, first_tuning(plan, limits)?)?;
     Ok(Room {
         memory: (limits.memory as usize / 10 * 9).saturating_sub(layout.scratch_bytes()),
         largest_buffer: limits.largest_buffer as usize,
@@ -63,11 +63,20 @@ pub fn room(plan: &Plan, limits: &Limits) -> Result<Room> {
 }
 
 /// The program for the device in `settings`, or for a named `target` that need not be present.
-pub fn program_source(plan: &Plan, settings: &Settings, target: Option<&str>) -> Result<String> {
+pub fn program_source(
+    plan: &Plan,
+    settings: &Settings,
+    target: Option<&str>,
+    one_row: bool,
+) -> Result<String> {
     let limits = match target {
         Some(target) => Limits::of_target(target)?,
         None => settings.device.find().context("name a device with --target")?.limits,
     };
-    let layout = first_layout(plan, &limits)?;
-    Ok(Source::of(&layout, &layout.all_kernels()).text)
+    let mut tuning = first_tuning(plan, &limits)?;
+    if one_row {
+        tuning = tuning.for_one_row().context("this device has no program for one row")?;
+    }
+    let layout = Layout::new(plan, &limits, tuning)?;
+    Ok(Source::of(&layout, &layout.kernels()).text)
 }

@@ -60,6 +60,9 @@ enum Stage {
         /// Build it for this device, such as gfx1100, and not for the one here
         #[arg(long, value_name = "DEVICE")]
         target: Option<String>,
+        /// The second program that a GPU has, for decoding one token
+        #[arg(long)]
+        one_row: bool,
     },
 }
 
@@ -74,11 +77,11 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
         Stage::Logits { batch } => logits::run(&config, batch),
         Stage::Reply { dialect, chunk } => reply(dialect, chunk),
         Stage::Quality(args) => quality::run(&args, &config),
-        Stage::Kernels { target } => {
+        Stage::Kernels { target, one_row } => {
             let plan = locate(&config)?
                 .weights(config.model.quant, crate::backend::cpu::probe, &model::stderr_bar())?
                 .plan;
-            print(opencl::program_source(&plan, &config.compute, target.as_deref())?)
+            print(opencl::program_source(&plan, &config.compute, target.as_deref(), one_row)?)
         }
     }
 }

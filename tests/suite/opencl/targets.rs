@@ -11,7 +11,7 @@ use crate::support::{self, Home};
 const DEVICE_LIBRARIES: &str = "MICA_TEST_ROCM_LIBRARIES";
 
 /// The program for a real model, whose sizes decide how many registers a kernel needs.
-fn program(target: &str, compiler: &str) -> Option<String> {
+fn program(target: &str, compiler: &str, more: &[&str]) -> Option<String> {
     if Command::new(compiler).arg("--help").output().is_err() {
         support::skip(&format!("it needs {compiler}"));
         return None;
@@ -19,7 +19,10 @@ fn program(target: &str, compiler: &str) -> Option<String> {
     static HOME: std::sync::LazyLock<Home> = std::sync::LazyLock::new(Home::new);
     let model = support::real_model("HuggingFaceTB/SmolLM2-135M-Instruct")?;
     let mut inspect = HOME.mica();
-    inspect.args(["inspect", "kernels", "--quant", "q8", "--target", target, "-m"]).arg(model);
+    inspect
+        .args(["inspect", "kernels", "--quant", "q8", "--target", target, "-m"])
+        .arg(model)
+        .args(more);
     Some(String::from_utf8(inspect.assert().success().get_output().stdout.clone()).unwrap())
 }
 
@@ -33,7 +36,7 @@ fn assert_compiles_for_amd(clang: &str, target: &str, more: &[&str], [decode, pr
     let Some(libraries) = env::var_os(DEVICE_LIBRARIES).map(PathBuf::from) else {
         return support::skip(&format!("it needs {DEVICE_LIBRARIES}"));
     };
-    let Some(program) = program(target, clang) else { return };
+    let Some(program) = program(target, clang, &[]) else { return };
     let mut compile = Command::new(clang);
     compile.args("-x cl -target amdgcn-amd-amdhsa -O3 -S -o - -".split(' '));
     compile.arg(format!("--rocm-device-lib-path={}", libraries.display()));
@@ -83,9 +86,26 @@ fn rdna3_and_rdna4_get_wmma_from_an_old_and_a_new_llvm() {
     }
 }
 
+/// The driver's compiler is not to be had without a GPU, and LLVM's is the nearest.
+#[test]
+fn both_of_nvidias_programs_compile_and_only_that_for_one_row_relays() {
+    for (target, more) in
+        [("sm_75", &[][..]), ("sm_86", &["--one-row"]), ("sm_90", &[]), ("sm_90", &["--one-row"])]
+    {
+        let Some(program) = program(target, "clang-19", more) else { return };
+        let mut compile = Command::new("clang-19");
+        compile.args("-x cl -target nvptx64-nvidia-nvcl -O1 -S -o - -".split(' '));
+        compile.arg(format!("-march={target}")).args(options(&program).split(' '));
+        let output = compile.write_stdin(program).assert().success().get_output().clone();
+        let ptx = String::from_utf8(output.stdout).unwrap();
+        assert!(ptx.contains(".entry resident(") && ptx.contains("mma.sync"), "{target}");
+        assert_eq!(ptx.contains("ld.relaxed.gpu"), !more.is_empty(), "{target} {more:?}");
+    }
+}
+
 #[test]
 fn intel_gets_its_dot_product_and_spills_nothing() {
-    let Some(program) = program("intel", "ocloc") else { return };
+    let Some(program) = program("intel", "ocloc", &[]) else { return };
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("program.cl"), &program).unwrap();
     let mut compile = Command::new("ocloc");
