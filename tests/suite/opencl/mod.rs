@@ -187,7 +187,10 @@ fn every_format_matches() {
 #[test]
 fn a_long_context_matches_with_its_keys_split() {
     let plan = random_plan_of(NARROW, encoding("Q8_0"), Features::default());
-    assert_matches_twin(&plan, &[256, 256, 256, 256, 1, 30, 3, 1]);
+    let mut tunings = tunings(&plan);
+    // As on a large GPU, there are two splits at first and five later.
+    tunings.iter_mut().for_each(|tuning| tuning.items_at_once = 1 << 16);
+    assert_tunings_match_twin(&plan, tunings, &[256, 1, 1, 254, 256, 256, 1, 1, 30, 3, 1]);
 }
 
 #[test]

@@ -60,9 +60,13 @@ fn a_resident_launch_that_gives_up_is_run_again_as_separate_ones() {
         )
     };
     let separate = picked(open(Tuning { resident: false, ..impatient.clone() }));
-    // The second time it is kept, and so has no trial in which to give up.
-    drop(open(impatient.clone()));
-    let (token, logits, notices) = picked(open(impatient));
-    assert_eq!((token, logits), (separate.0, separate.1));
-    assert!(notices[0].contains("launched on its own"), "{notices:?}");
+    // It gives up at a barrier, and then at a relay.
+    for one_row_program in [false, true] {
+        let tuning = Tuning { one_row_program, ..impatient.clone() };
+        // The second time it is kept, and so has no trial in which to give up.
+        drop(open(tuning.clone()));
+        let (token, logits, notices) = picked(open(tuning));
+        assert_eq!((&token, &logits), (&separate.0, &separate.1));
+        assert!(notices[0].contains("launched on its own"), "{notices:?}");
+    }
 }
