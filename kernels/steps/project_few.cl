@@ -112,12 +112,14 @@ INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *gri
     return weights;
 }
 
-// A resident launch has unpacked its `first` unit while it waited for the input.
+// A resident launch has unpacked its `first` unit while it waited for the input. So that one is
+// multiplied outside the loop, in which unpacking overlaps with multiplying.
 INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run,
                             const FewWeights *first, bool is_last, local FewLocal *shared,
                             Grid *grid) {
     FewSums sums = {0};
     local LaneRoom *room = &shared->squares.room;
+    FewWeights weights = *first;
     FewInput ahead = load_input(kind, memory, job, run, run.unit, shared), input = ahead;
     if (grid) {
         if (is_relayed(kind))
@@ -126,8 +128,10 @@ INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run,
         run.unit += warps_in_tile(kind);
     }
     ROLLED_FOR (uint left = longest_run(kind) - (grid != 0); left > 0; left--) {
-        if (!is_relayed(kind)) input = load_input(kind, memory, job, run, run.unit, shared);
-        FewWeights weights = take_weights(kind, run, is_last && left == 1, grid);
+        if (grid || left < longest_run(kind)) {
+            if (!is_relayed(kind)) input = load_input(kind, memory, job, run, run.unit, shared);
+            weights = take_weights(kind, run, is_last && left == 1, grid);
+        }
         if (is_relayed(kind))
             input = take_relayed(kind, memory, job, run, left > 1, shared, &ahead);
         if (MULTIPLIES_TOGETHER || has_unit(kind, run)) {
@@ -163,11 +167,8 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         const bool stages_first = chooses || !grid;
         if (stages_first && is_stale)
             stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-        FewWeights first = {0};
-        if (grid) {
-            first = take_weights(kind, run, false, grid);
-            finish_unpacking(kind, &first);
-        }
+        FewWeights first = take_weights(kind, run, false, grid);
+        if (grid) finish_unpacking(kind, &first);
         if (is_waiting) await_inputs(grid);
         is_waiting = false;
         Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
