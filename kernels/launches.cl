@@ -126,7 +126,7 @@ INLINE uint run_next(const Kind kind, local StepLocal *shared, Grid *grid) {
     memory.input_at = step.input_at;
     memory.output_at = step.output_at;
     run_step(kind, step, memory, matrix_of(grid, step), shared, grid);
-    // It is followed here, since a trial goes on to the logits from an earlier layer.
+    // The residual is followed here, since a trial goes on to the logits from an earlier layer.
     if (kind.ending == RESIDUAL) grid->memory.residual_at = step.output_at;
     // The embedding also leaves RoPE's angles, which are not relayed.
     if (RELAYS ? kind.operation == EMBED : step.meets) {
