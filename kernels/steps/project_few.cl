@@ -112,33 +112,42 @@ INLINE FewWeights take_weights(const Kind kind, Run run, bool is_last, Grid *gri
     return weights;
 }
 
-// A resident launch has unpacked its `first` unit while it waited for the input. So that one is
-// multiplied outside the loop, in which unpacking overlaps with multiplying.
-INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run,
-                            const FewWeights *first, bool is_last, local FewLocal *shared,
-                            Grid *grid) {
+// The next unit's weights, and its input unless that is relayed.
+INLINE void take_operands(const Kind kind, Memory memory, Job job, Run run, bool is_last,
+                          local const FewLocal *shared, Grid *grid, FewWeights *weights,
+                          FewInput *input) {
+    if (!is_relayed(kind)) *input = load_input(kind, memory, job, run, run.unit, shared);
+    *weights = take_weights(kind, run, is_last, grid);
+}
+
+// The run's first `weights` are taken already. A resident launch has unpacked them too, while it
+// waited, and multiplies them outside the loop, in which unpacking overlaps with multiplying.
+INLINE FewSums multiply_run(const Kind kind, Memory memory, Job job, Run run, FewWeights *weights,
+                            bool is_last, local FewLocal *shared, Grid *grid) {
     FewSums sums = {0};
     local LaneRoom *room = &shared->squares.room;
-    FewWeights weights = *first;
     FewInput ahead = load_input(kind, memory, job, run, run.unit, shared), input = ahead;
     if (grid) {
         if (is_relayed(kind))
             input = take_relayed(kind, memory, job, run, longest_run(kind) > 1, shared, &ahead);
-        if (has_unit(kind, run)) multiply_few(kind, &sums, first, &input, job.rows, room);
+        if (has_unit(kind, run)) multiply_few(kind, &sums, weights, &input, job.rows, room);
         run.unit += warps_in_tile(kind);
     }
-    ROLLED_FOR (uint left = longest_run(kind) - (grid != 0); left > 0; left--) {
-        if (grid || left < longest_run(kind)) {
-            if (!is_relayed(kind)) input = load_input(kind, memory, job, run, run.unit, shared);
-            weights = take_weights(kind, run, is_last && left == 1, grid);
-        }
+    ROLLED_FOR (uint left = longest_run(kind) - (grid != 0); !grid || left > 0; left--) {
+        if (grid)
+            take_operands(kind, memory, job, run, is_last && left == 1, shared, grid, weights,
+                          &input);
         if (is_relayed(kind))
             input = take_relayed(kind, memory, job, run, left > 1, shared, &ahead);
         if (MULTIPLIES_TOGETHER || has_unit(kind, run)) {
-            finish_unpacking(kind, &weights);
-            multiply_few(kind, &sums, &weights, &input, job.rows, room);
+            finish_unpacking(kind, weights);
+            multiply_few(kind, &sums, weights, &input, job.rows, room);
         }
         run.unit += warps_in_tile(kind);
+        if (grid) continue;
+        // PoCL 7 aborts on a branch that skips this at the top of the first turn.
+        if (left == 1) break;
+        take_operands(kind, memory, job, run, false, shared, grid, weights, &input);
     }
     return sums;
 }
@@ -167,15 +176,15 @@ INLINE void project_few(const Kind kind, Step step, Memory memory, global const 
         const bool stages_first = chooses || !grid;
         if (stages_first && is_stale)
             stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
-        FewWeights first = take_weights(kind, run, false, grid);
-        if (grid) finish_unpacking(kind, &first);
+        FewWeights weights = take_weights(kind, run, false, grid);
+        if (grid) finish_unpacking(kind, &weights);
         if (is_waiting) await_inputs(grid);
         is_waiting = false;
         Ending ending = prepare_job_ending(kind, step, memory, job, shared->routes);
         if (!stages_first && is_stale)
             stage_normed(kind, step, memory, job, shared->staged, &shared->squares);
 
-        FewSums sums = multiply_run(kind, memory, job, run, &first, is_last, shared, grid);
+        FewSums sums = multiply_run(kind, memory, job, run, &weights, is_last, shared, grid);
         store_few_sums(kind, &sums, shared->sums[turn] + warp() * WARP_SUMS);
         sync_step();
         if (has_ending(kind, job))
