@@ -128,7 +128,7 @@ INLINE void finish_attention(const Kind kind, const bool many, Step step, Memory
 }
 
 // Gives whether any is missing.
-INLINE bool peek_shares(const uint most, uint count, global const Share *first, uint stride,
+INLINE bool peek_splits(const uint most, uint count, global const Share *first, uint stride,
                         Share *shares) {
     UNROLLED_FOR (uint i = 0; i < most; i++)
         shares[i] =
@@ -143,8 +143,8 @@ INLINE bool peek_shares(const uint most, uint count, global const Share *first, 
 INLINE float2 merged_mean(const uint most, uint count, Memory memory, global Share *first,
                           uint stride) {
     Share shares[MOST_SPLITS];
-    bool lacks = peek_shares(most, count, first, stride, shares);
-    WHILE_MISSING (lacks, memory) lacks = peek_shares(most, count, first, stride, shares);
+    bool lacks = peek_splits(most, count, first, stride, shares);
+    WHILE_MISSING (lacks, memory) lacks = peek_splits(most, count, first, stride, shares);
     UNROLLED_FOR (uint i = 0; i < most; i++)
         if (RELAYS && i < count) first[i * stride] = 0;
     return merge_shares(most, shares).mean;

@@ -58,7 +58,7 @@ INLINE void stage_relayed_scores(Memory memory, local uint4 *staged) {
     uint4 shares[CEIL_DIV(ROUTER_WIDTH / 4, STEP_ITEMS)];
     take_shares(count, memory, RELAYED(uint4, memory, input_at, SCORES), shares);
     EACH_SHARE (i, at, count)
-        if (at < count) staged[at] = shares[i];
+        if (is_among(at, count)) staged[at] = shares[i];
     sync_step();
 }
 
